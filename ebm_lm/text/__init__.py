@@ -1,0 +1,1 @@
+"""From files to integer arrays: the reader, the vocabulary and the named corpora."""

@@ -1,0 +1,92 @@
+"""Turn a user's text into what a trainer needs."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+
+from ebm_lm.errors import require
+from ebm_lm.settings import VocabularySettings
+from ebm_lm.text.reader import MARKERS, Text, batches_of, lines_of
+from ebm_lm.text.sentences import Sentences
+from ebm_lm.text.vocabulary import Vocabulary
+
+_HELD_OUT_SHARE = 20  # one sentence in this many
+_HELD_OUT_MOST = 1000
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainingText:
+    """Encoded text with no empty sentence. `valid` is empty only if none was asked for."""
+
+    vocabulary: Vocabulary
+    train: Sentences
+    valid: Sentences
+
+    def fingerprint(self) -> str:
+        digest = xxhash.xxh3_64(self.vocabulary.signature.encode())
+        for array in (*self.train, *self.valid):
+            digest.update(array.tobytes())
+        return digest.hexdigest()
+
+    def valid_in_train(self) -> int:
+        """How many validation sentences also occur in the training text."""
+        seen = set(_keys(self.train))
+        return sum(key in seen for key in _keys(self.valid))
+
+    def train_with_unknown(self) -> Sentences:
+        """The training text, with the unknown word in it, so that its probability is trained.
+
+        If the text has none, it takes the place of every other word that occurs once, since those
+        behave most like new words, up to 1% of the text. Failing that it gets a line of its own.
+        """
+        tokens, unknown = self.train.tokens, self.vocabulary.unknown
+        counts = np.bincount(tokens, minlength=len(self.vocabulary))
+        if counts[unknown]:
+            return self.train
+        once = np.flatnonzero(counts[tokens] == 1)
+        wanted = min(len(once) // 2, len(tokens) // 100)
+        if not wanted:
+            return Sentences.join([self.train, Sentences.from_lengths([unknown], [1])])
+        tokens = tokens.copy()
+        tokens[once[np.arange(wanted) * len(once) // wanted]] = unknown
+        return Sentences(tokens, self.train.offsets)
+
+
+def prepare(
+    train: Text, valid: Text | None, settings: VocabularySettings, *, needs_valid: bool
+) -> TrainingText:
+    """Read the text, hold some out if it is needed, and build the vocabulary from the rest."""
+    train_lines = _sentences(train, "training")
+    valid_lines = [] if valid is None else _sentences(valid, "validation")
+    if needs_valid and valid is None:
+        train_lines, valid_lines = _hold_out(train_lines)
+    vocabulary = Vocabulary.build(train_lines, settings.min_count, settings.max_size, settings.unit)
+    encoded = Sentences.join([vocabulary.encode(batch) for batch in batches_of(train_lines)])
+    return TrainingText(vocabulary, encoded, vocabulary.encode(valid_lines))
+
+
+def _sentences(text: Text, role: str) -> list[str]:
+    markers = set(MARKERS)
+    lines = [line for line in lines_of(text) if not markers.issuperset(line.split(maxsplit=2))]
+    require(lines, f"the {role} text has no words. Give a text with one sentence on each line.")
+    return lines
+
+
+def _hold_out(lines: list[str]) -> tuple[list[str], list[str]]:
+    count = min(len(lines) // _HELD_OUT_SHARE, _HELD_OUT_MOST)
+    if not count:
+        log.warning("Too little text to hold any out: validating on the training text itself.")
+        return lines, lines
+    # A fixed draw, so that every model and seed is validated on the same sentences.
+    held = set(np.random.default_rng(0).choice(len(lines), count, replace=False).tolist())
+    log.info("No validation text was given: holding out %d of %d sentences.", count, len(lines))
+    return [line for i, line in enumerate(lines) if i not in held], [lines[i] for i in sorted(held)]
+
+
+def _keys(sentences: Sentences) -> list[bytes]:
+    raw, offsets = sentences.tokens.tobytes(), (4 * sentences.offsets).tolist()
+    return [raw[offsets[i] : offsets[i + 1]] for i in range(sentences.size)]
