@@ -1,0 +1,1 @@
+"""N-best lists: reading them, rescoring them and comparing word error rates."""
