@@ -75,7 +75,8 @@ def run_command(verb: str, argv: list[str] | None = None) -> int:
     from ebm_lm.threads import set_threads
 
     log = logging.getLogger("ebm_lm")
-    level = log.level
+    level, handler = log.level, logging.StreamHandler()
+    log.addHandler(handler)
     log.setLevel(logging.WARNING if options.quiet else logging.INFO)
     try:
         set_threads(options.threads)
@@ -93,4 +94,5 @@ def run_command(verb: str, argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     finally:
         log.setLevel(level)
+        log.removeHandler(handler)
     return 0

@@ -18,6 +18,8 @@ from ebm_lm.text.corpora import named_corpus
 from ebm_lm.text.reader import Text
 from ebm_lm.text.training_text import TrainingText, prepare
 
+_STEP_SIZES = ("step_size", "learning_rate")  # may change on a resume, to mend a divergence
+
 Place = str | os.PathLike[str]
 
 log = logging.getLogger(__name__)
@@ -162,9 +164,9 @@ def _open_folder(
     if runs.is_unfinished(folder):
         earlier = read_plan(folder)
         del earlier["arguments"]
-        changed = ", ".join(key.removeprefix("settings.") for key in differences(earlier, plan))
-        require(not changed, f"{folder}: cannot resume, since these have changed: {changed}.")
-    else:
-        storage.make_folder(folder)
-        content = json.dumps({**plan, "arguments": arguments}, indent=1)
-        storage.write_text(folder / runs.PLAN, content + "\n")
+        changed = [key.removeprefix("settings.") for key in differences(earlier, plan)]
+        fixed = ", ".join(key for key in changed if not key.endswith(_STEP_SIZES))
+        require(not fixed, f"{folder}: cannot resume, since these have changed: {fixed}.")
+    storage.make_folder(folder)
+    content = json.dumps({**plan, "arguments": arguments}, indent=1)
+    storage.write_text(folder / runs.PLAN, content + "\n")

@@ -23,6 +23,7 @@ _CRF_SSM = Kind(
 
 KINDS = {
     "tdrf": _TDRF,
+    "wsme": Kind("ebm_lm.tdrf.model:Wsme", "ebm_lm.tdrf.settings:WsmeSettings", _TDRF.trainer),
     "crf-ssm": _CRF_SSM,
     "ssm": _CRF_SSM._replace(settings="ebm_lm.crf.settings:SsmSettings"),
     "rnn": Kind(

@@ -3,18 +3,16 @@
 import json
 import logging
 import time
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ebm_lm import storage
 from ebm_lm.errors import InputError, require
+from ebm_lm.progress import progress
 
 RUNS = Path("runs")
 PLAN = "run.json"
 VALID_TEXT = "valid.txt"
-
-Item = TypeVar("Item")
 
 log = logging.getLogger(__name__)
 
@@ -65,13 +63,7 @@ class Run:
         self.report: dict[str, Any] = {}  # JSON values that join the final report
         self._started = time.perf_counter()
 
-    def progress(self, items: Iterable[Item], label: str, done: int = 0) -> Iterable[Item]:
-        """Show a bar with the time left. `done` items were finished before a resume."""
-        from tqdm import tqdm
-
-        total = done + len(items) if hasattr(items, "__len__") else None  # type: ignore[arg-type]
-        quiet = not log.isEnabledFor(logging.INFO)
-        return tqdm(items, label, total, initial=done, disable=quiet, mininterval=1, leave=False)
+    progress = staticmethod(progress)
 
     def record(self, stage: str, step: int, **values: float) -> None:
         """Add a line to the metrics log. Values named `*perplexity*` are drawn as curves."""

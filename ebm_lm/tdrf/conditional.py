@@ -1,0 +1,198 @@
+"""The one hot kernel: the distribution of one word, over the whole vocabulary, given the others.
+
+A candidate's mass is the product of exp(weight) over the features that it would complete. If the
+row stops at the open position, only features that end there count: the next-word distribution.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ebm_lm.compiled import inner, prefetch
+from ebm_lm.errors import DivergedError
+from ebm_lm.tdrf.lists import LANES, SIZE_BITS, TILE, TILE_BLOCKS, Lists
+from ebm_lm.tdrf.table import Row, find, start_probes
+from ebm_lm.threads import run_ranges
+
+Floats = NDArray[np.floating[Any]]
+
+_FETCHED = 256  # entries of each list that are fetched ahead
+
+
+class Work(NamedTuple):
+    """One thread's scratch space. After `weigh` it holds the distribution."""
+
+    cells: Floats  # word factors, then class factors
+    blocks: Floats  # each block's mass, the end symbol's being 0
+    tiles: Floats  # each tile's mass
+    keys: NDArray[np.uint64]  # (probe,)
+    found: NDArray[np.int64]  # (probe, 2): first entry and size of its list
+    safe: NDArray[np.float64]  # the least and the greatest total that this precision can hold
+    failed: NDArray[np.bool_]  # (1,) set once a total was outside that range
+
+
+def _aligned(size: int, dtype: type) -> Floats:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    raw: Floats = np.zeros(size + 16, dtype)
+    return raw[-raw.ctypes.data % 64 // raw.itemsize :][:size]
+
+
+def run_conditionals(
+    function: Callable[..., None], count: int, lists: Lists, *arguments: Any, grain: int = 16
+) -> None:
+    """Call `function(start, stop, lists, work, *arguments)` on ranges that tile `count`."""
+
+    def attempt(new_work: Callable[[], Work]) -> None:
+        def one_range(start: int, stop: int) -> None:
+            function(start, stop, lists, new_work(), *arguments)
+
+        run_ranges(one_range, count, grain=grain)
+
+    with_enough_range(lists, attempt)
+
+
+def with_enough_range(lists: Lists, attempt: Callable[[Callable[[], Work]], None]) -> None:
+    """Run `attempt(new_work)` in float32 and, if a product left that range, again in float64.
+
+    So `attempt` must not change its inputs.
+    """
+    words, probes = len(lists.cells.word), len(lists.probes.salt)
+    for dtype, limit in ((np.float32, 1e25), (np.float64, 1e280)):
+        failed = np.zeros(1, np.bool_)
+
+        def new_work(dtype: type = dtype, limit: float = limit, failed: Any = failed) -> Work:
+            sums = (
+                _aligned(size, dtype) for size in (lists.cells.size, words // LANES, words // TILE)
+            )
+            keys, found = np.zeros(probes, np.uint64), np.zeros((probes, 2), np.int64)
+            return Work(*sums, keys, found, np.array([1 / limit, limit]), failed)  # type: ignore[call-arg]
+
+        attempt(new_work)
+        if not failed[0]:
+            return
+    raise DivergedError("the weights are so large that their products overflow")
+
+
+@inner
+def _copy_tile(cells: Floats, factor: NDArray[np.float32]) -> None:
+    for i in range(TILE):
+        cells[i] = factor[i]
+
+
+@inner
+def _multiply_dense(cells: Floats, factor: NDArray[np.float32]) -> None:
+    for i in range(len(factor)):
+        cells[i] *= factor[i]
+
+
+@inner
+def _multiply_sparse(
+    cells: Floats, cell: NDArray[np.unsignedinteger], factor: NDArray[np.float32]
+) -> None:
+    for i in range(len(factor)):
+        cells[cell[i]] *= factor[i]
+
+
+@inner
+def _sum_tile(cells: Floats, blocks: Floats) -> None:
+    """Multiply each block's class factor, which `blocks` holds, by the sum of its lanes."""
+    for block in range(TILE_BLOCKS):
+        total = cells[block]
+        for lane in range(1, LANES):
+            total += cells[lane * TILE_BLOCKS + block]
+        blocks[block] *= total
+
+
+@inner
+def _sum(values: Floats) -> float:
+    total = values.dtype.type(0)
+    for i in range(len(values)):
+        total += values[i]
+    return total  # type: ignore[return-value]
+
+
+@inner
+def weigh(lists: Lists, work: Work, row: Row, position: int) -> tuple[float, float]:
+    """Leave the distribution of `row[position]` in `work`.
+
+    Return the total mass of the words, and the mass of the end symbol.
+    """
+    cells, words = work.cells, len(lists.cells.word)
+    start_probes(lists.probes, lists.table, lists.symbols, row, position, work.keys)
+    rows = 0
+    for probe in range(len(work.keys)):
+        value = np.int64(lists.table[find(lists.table, work.keys[probe]), 1])
+        first, size = value >> SIZE_BITS, value & ((1 << SIZE_BITS) - 1)
+        work.found[probe, 0], work.found[probe, 1] = first, size
+        if size == words and lists.first_cell[probe] == 0:
+            work.keys[rows] = first
+            rows += 1
+        elif size:
+            for ahead in range(0, min(size, _FETCHED), 16):
+                prefetch(lists.factor, first + ahead)
+            if size != lists.dense_size[probe]:
+                prefetch(lists.cell, first)
+    # Dense word lists first, a tile at a time, which gives the short lists time to arrive.
+    for at in range(0, words, TILE):
+        _copy_tile(cells[at:], lists.factor[at:])
+        for number in range(1, rows):
+            first = np.int64(work.keys[number]) + at
+            _multiply_dense(cells[at:], lists.factor[first : first + TILE])
+    cells[words:] = 1
+    for probe in range(1, len(work.keys)):
+        first, size = work.found[probe, 0], work.found[probe, 1]
+        if size != lists.dense_size[probe]:
+            _multiply_sparse(cells, lists.cell[first:], lists.factor[first : first + size])
+        elif lists.first_cell[probe]:
+            _multiply_dense(cells[words:], lists.factor[first : first + size])
+
+    for block in range(len(work.blocks)):
+        work.blocks[block] = cells[lists.cells.block_class[block]]
+    for tile in range(len(work.tiles)):
+        _sum_tile(cells[tile * TILE :], work.blocks[tile * TILE_BLOCKS :])
+    end = float(work.blocks[lists.cells.end_block])
+    work.blocks[lists.cells.end_block] = 0
+    total = 0.0
+    for tile in range(len(work.tiles)):
+        work.tiles[tile] = _sum(work.blocks[tile * TILE_BLOCKS : (tile + 1) * TILE_BLOCKS])
+        total += work.tiles[tile]
+    if not (work.safe[0] < total < work.safe[1] and 0 < end < work.safe[1]):
+        work.failed[0] = True
+        return 1.0, 1.0
+    return total, end
+
+
+@inner
+def _pick(values: Floats, first: int, stride: int, count: int, target: float) -> tuple[int, float]:
+    """Return where the running sum passes `target`, and how far into that value it does.
+
+    If rounding leaves the sum short, the last positive value is taken.
+    """
+    last = 0
+    for i in range(count):
+        value = values[np.uint64(first + i * stride)]
+        if target < value:
+            return i, target
+        if value > 0:
+            last = i
+        target -= value
+    return last, values[first + last * stride]
+
+
+@inner
+def choose(lists: Lists, work: Work, target: float) -> int:
+    """Return the word at `target`, which is uniform from 0 to the total that `weigh` gave."""
+    tile, target = _pick(work.tiles, 0, 1, len(work.tiles), target)
+    block, target = _pick(work.blocks, tile * TILE_BLOCKS, 1, TILE_BLOCKS, target)
+    target /= work.cells[lists.cells.block_class[tile * TILE_BLOCKS + block]]
+    lane, _ = _pick(work.cells, tile * TILE + block, TILE_BLOCKS, LANES, target)
+    return max(0, lists.cells.word[tile * TILE + lane * TILE_BLOCKS + block])
+
+
+@inner
+def mass_of(lists: Lists, work: Work, word: int) -> float:
+    """The mass that `weigh` gave to one word, or to the end symbol."""
+    class_cell = len(lists.cells.word) + lists.symbols[1, word]
+    return float(work.cells[lists.cells.of_word[word]]) * work.cells[class_cell]

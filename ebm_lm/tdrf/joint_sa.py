@@ -1,0 +1,192 @@
+"""Joint stochastic approximation (SA) of the weights and of zeta(l), the estimate of log Z(l)."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from ebm_lm.compiled import kernel
+from ebm_lm.storage import Arrays
+from ebm_lm.tdrf.chains import Chains, Jumped, jump, sweep
+from ebm_lm.tdrf.features import Features, Weights
+from ebm_lm.tdrf.lists import build_lists, set_weights
+from ebm_lm.tdrf.particles import draw_sentences, resample
+from ebm_lm.tdrf.penalty import check_weights
+from ebm_lm.text.sentences import Sentences
+
+_KEYS = ("weights", "gaps", "overlap", "rows", "lengths")
+_UNIFORM_SHARE = 0.15  # of the sampling prior, so that every length has chains
+_LEAST_SCALE = 0.25  # times the mean, for features whose count hardly varies within a length
+_SPARE_PARTICLES = 3
+_LEAST_PARTICLES = 100
+_SETTLING_WORDS = 5  # jumps depend on a sentence's last few words alone
+
+
+@dataclass
+class SaState:
+    """All that changes from step to step."""
+
+    weights: Weights
+    gaps: NDArray[np.float64]  # (longest,) zeta(l + 1) - zeta(l)
+    overlap: NDArray[np.float64]  # (longest,) running mean of the flows up and down across a gap
+    chains: Chains
+
+    def arrays(self, name: str) -> Arrays:
+        """A copy, under keys that begin with `name`."""
+        arrays = self.weights, self.gaps, self.overlap, *self.chains
+        return {f"{name}.{key}": array.copy() for key, array in zip(_KEYS, arrays, strict=True)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, name: str) -> Self:
+        weights, gaps, overlap, *chains = (arrays[f"{name}.{key}"].copy() for key in _KEYS)
+        return cls(weights, gaps, overlap, Chains(*chains))
+
+
+class JointSa:
+    """What stays fixed during SA, and its steps.
+
+    Without `length_control` the chains follow p(l) = Z(l) / Z, as in a whole-sentence maximum
+    entropy model.
+    """
+
+    def __init__(
+        self,
+        features: Features,
+        text: Sentences,
+        precisions: Weights,
+        longest: int,
+        *,
+        length_control: bool = True,
+    ) -> None:
+        self.features, self.longest, self.length_control = features, longest, length_control
+        self.lists = build_lists(features, both_sides=True)
+        self.data_mean, variance = moments(features, text)
+        self.l2 = precisions / np.float32(text.size)
+        least = _LEAST_SCALE * np.minimum(self.data_mean, 1)
+        self.scale = 1 / (np.maximum(variance, least) + self.l2)
+        self.data_lengths = np.bincount(text.lengths, minlength=longest + 1) / text.size
+        raised = self.data_lengths.copy()
+        raised[: raised.argmax()] = raised.max()
+        self.sampling_prior = (1 - _UNIFORM_SHARE) * raised / raised.sum()
+        self.sampling_prior += _UNIFORM_SHARE / len(raised)
+
+    def start(self, weights: Weights, chains: int, rng: np.random.Generator) -> SaState:
+        """Draw chains from the particle filter, and a straight-line zeta from their own jumps."""
+        set_weights(self.lists, weights)
+        prior = self.sampling_prior if self.length_control else self.data_lengths
+        drawn = self._draw(resample(prior, chains, rng).astype(np.int64), rng)
+        first = jump(self.lists, self.features.index, weights, drawn, np.zeros(len(prior)), rng)
+        slope = (first.up.mean() + np.nanmean(first.down)) / 2
+        return SaState(weights.copy(), np.full(self.longest, slope), np.ones(self.longest), drawn)
+
+    def _draw(self, lengths: NDArray[np.int64], rng: np.random.Generator) -> Chains:
+        text = draw_sentences(self.lists, lengths, rng, _SPARE_PARTICLES, _LEAST_PARTICLES)
+        return Chains.of(self.features, text, self.longest)
+
+    def zeta(self, state: SaState) -> NDArray[np.float64]:
+        """zeta(l) from l = 0, where it is exact."""
+        empty = self.features.score(state.weights, Sentences.from_lengths([], [0]))
+        return np.cumsum(np.concatenate([empty, state.gaps]))
+
+    def move(
+        self,
+        state: SaState,
+        zeta_step: float,
+        refresh: float,
+        rng: np.random.Generator,
+        *,
+        settling: bool = False,
+    ) -> None:
+        """Refresh a share of the chains, sweep and jump them all, and update zeta.
+
+        `self.lists` must have the state's weights, as `start` and `learn` leave them.
+        """
+        rows, lengths = state.chains
+        if len(chosen := rng.permutation(len(lengths))[: round(refresh * len(lengths))]):
+            rows[chosen] = self._draw(lengths[chosen], rng).rows
+        chains = sweep(self.lists, state.chains, rng, _SETTLING_WORDS if settling else None)
+        log_bias = np.zeros(self.longest + 1)
+        if self.length_control:
+            log_bias = np.log(self.sampling_prior) - np.cumsum(np.append(0, state.gaps))
+        jumped = jump(self.lists, self.features.index, state.weights, chains, log_bias, rng)
+        _update_gaps(state, lengths, jumped, zeta_step)
+        state.chains = jumped.chains
+
+    def learn(self, state: SaState, step_size: float) -> None:
+        """weights += step (data mean - sample mean - l2 weights) / (data variance + l2)."""
+        lengths = state.chains.lengths
+        shares = np.full(len(lengths), 1 / len(lengths))
+        if self.length_control:
+            shares = self.data_lengths[lengths] / np.bincount(lengths)[lengths]
+            # A length with no chain would otherwise leave the sample short of words.
+            words = self.data_lengths @ np.arange(self.longest + 1)
+            shares *= words / (shares @ lengths or 1)
+        sample_mean = self.features.count(state.chains.text(), shares)
+        _ascend(state.weights, self.data_mean, sample_mean, self.l2, self.scale, step_size)
+        check_weights(state.weights)
+        set_weights(self.lists, state.weights)
+
+
+def _update_gaps(state: SaState, lengths: NDArray[np.int64], jumped: Jumped, step: float) -> None:
+    """Balance the flows between neighbouring lengths (Bennett's acceptance ratio).
+
+    At the true gap, E[sigmoid(up - gap) | l] = E[sigmoid(gap - down) | l + 1], however many chains
+    each length has. So zeta need not wait for chains to diffuse across all lengths, as it must if
+    it is corrected by each length's share of the samples.
+    """
+    size = len(state.gaps) + 1
+    gaps, counts = np.append(state.gaps, 0), np.bincount(lengths, minlength=size)
+    up = np.bincount(lengths, expit(jumped.up - gaps[lengths]), size)[:-1]
+    down = np.bincount(lengths, expit(gaps[lengths - 1] - jumped.down), size)[1:]
+    seen = (counts[:-1] > 0) & (counts[1:] > 0)
+    if not seen.any():
+        return
+    up, down = up[seen] / counts[:-1][seen], down[seen] / counts[1:][seen]
+    change = step * (up - down) / np.maximum(state.overlap[seen], (up + down).mean())
+    state.gaps[seen] += np.clip(change, -2, 2)
+    state.gaps[~seen] += np.average(change, weights=counts[1:][seen])
+    state.overlap[seen] += 0.3 * (up + down - state.overlap[seen])
+
+
+@kernel
+def _ascend(
+    weights: Weights, data: Weights, sample: Weights, l2: Weights, scale: Weights, step: float
+) -> None:
+    for i in range(len(weights)):
+        weights[i] += np.float32(step) * (data[i] - sample[i] - l2[i] * weights[i]) * scale[i]
+
+
+def moments(features: Features, text: Sentences) -> tuple[Weights, Weights]:
+    """Each feature's mean count in a sentence, and its variance among sentences of one length."""
+    totals, squares = np.zeros(features.size, np.float32), np.zeros(features.size)
+    scratch, lengths = np.zeros((features.size, 2), np.int32), text.lengths
+    for length in np.unique(lengths):
+        same = text.take(lengths == length)
+        found = features.locate(features.mark(same)).reshape(same.size, -1)
+        _add_moments(found, scratch, totals, squares)
+    return totals / np.float32(text.size), (squares / text.size).astype(np.float32)
+
+
+@kernel
+def _add_moments(
+    found: NDArray[np.int32],
+    scratch: NDArray[np.int32],
+    totals: Weights,
+    squares: NDArray[np.float64],
+) -> None:
+    """`found` has one sentence a row. `scratch` counts within the row, and within all rows."""
+    for row in found:
+        for feature in row:
+            scratch[feature, 0] += feature > 0
+        for feature in row:
+            if scratch[feature, 0]:
+                squares[feature] += float(scratch[feature, 0]) ** 2
+                scratch[feature, 1] += scratch[feature, 0]
+                scratch[feature, 0] = 0
+    for feature in found.ravel():
+        if scratch[feature, 1]:
+            totals[feature] += scratch[feature, 1]
+            squares[feature] -= float(scratch[feature, 1]) ** 2 / len(found)
+            scratch[feature, 1] = 0

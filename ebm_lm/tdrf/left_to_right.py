@@ -1,0 +1,206 @@
+"""The same features as a softmax model of the next word, which has exact gradients."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ebm_lm.compiled import inner, kernel, prefetch
+from ebm_lm.tdrf.conditional import (
+    Floats,
+    Work,
+    choose,
+    run_conditionals,
+    weigh,
+    with_enough_range,
+)
+from ebm_lm.tdrf.features import Features, Weights
+from ebm_lm.tdrf.lists import LANES, TILE, TILE_BLOCKS, Lists, cache_order
+from ebm_lm.text.sentences import Sentences
+from ebm_lm.threads import map_threads, run_ranges, thread_count
+
+_RUN = 128
+_GOLDEN = 0.6180339887498949  # its multiples spread evenly over [0, 1)
+
+
+class Histories(NamedTuple):
+    """The tokens to predict, in an order that keeps their longest lists in cache."""
+
+    tokens: NDArray[np.int32]  # of marked sentences
+    starts: NDArray[np.int64]  # (history,) where its sentence starts
+    stops: NDArray[np.int64]  # (history,) the token that it predicts
+
+
+def _histories(lists: Lists, marked: Sentences) -> Histories:
+    stops = np.flatnonzero(marked.tokens != len(lists.cells.of_word))
+    stops = stops[cache_order(lists, marked.tokens[stops - 1])]
+    return Histories(marked.tokens, np.repeat(marked.offsets[:-1], marked.lengths)[stops], stops)
+
+
+@inner
+def _weigh_next(lists: Lists, work: Work, histories: Histories, i: int) -> tuple[float, float]:
+    row = histories.tokens[histories.starts[i] : histories.stops[i] + 1]
+    return weigh(lists, work, row, len(row) - 1)
+
+
+def log_normalisers(lists: Lists, marked: Sentences) -> NDArray[np.float64]:
+    """Return log Z(history) at each token, and 0 at each start symbol."""
+    histories, result = _histories(lists, marked), np.zeros(len(marked.tokens))
+    run_conditionals(_log_normalisers, len(histories.stops), lists, histories, result, grain=256)
+    return result
+
+
+@kernel
+def _log_normalisers(
+    start: int, stop: int, lists: Lists, work: Work, histories: Histories, result: Floats
+) -> None:
+    for i in range(start, stop):
+        total, end = _weigh_next(lists, work, histories, i)
+        result[histories.stops[i]] = np.log(total + end)
+
+
+def generate(
+    lists: Lists, count: int, longest: int, rng: np.random.Generator
+) -> tuple[Sentences, NDArray[np.float64]]:
+    """Draw marked sentences, ended by force after `longest` words, with their `log_normalisers`."""
+    rows, log_z = np.empty((count, longest + 2), np.int32), np.zeros((count, longest + 2))
+    sizes = np.empty(count, np.int64)
+    run_conditionals(_generate, count, lists, rng.random(rows.shape), rows, sizes, log_z)
+    return Sentences.from_padded(rows, sizes), log_z[np.arange(longest + 2) < sizes[:, None]]
+
+
+@kernel
+def _generate(
+    start: int,
+    stop: int,
+    lists: Lists,
+    work: Work,
+    uniforms: NDArray[np.float64],
+    rows: NDArray[np.int32],
+    sizes: NDArray[np.int64],
+    log_z: NDArray[np.float64],
+) -> None:
+    end_symbol = len(lists.cells.of_word) - 1
+    for i in range(start, stop):
+        rows[i, 0] = end_symbol + 1
+        for at in range(1, rows.shape[1]):
+            total, end = weigh(lists, work, rows[i, : at + 1], at)
+            log_z[i, at], target = np.log(total + end), uniforms[i, at] * (total + end)
+            if target >= total or at + 1 == rows.shape[1]:
+                rows[i, at], sizes[i] = end_symbol, at + 1
+                break
+            rows[i, at] = choose(lists, work, target)
+
+
+def expected_counts(features: Features, lists: Lists, marked: Sentences) -> Weights:
+    """Return each feature's count if every token were redrawn from its next-word distribution.
+
+    Sums are in fixed point, so that they do not depend on how threads share the work. Rounding is
+    dithered, so that small probabilities still add up.
+    """
+    tied = max(len(template.placements) for template in features.templates)
+    scale = 2.0**30 / (len(marked.tokens) * tied)
+    histories, threads = _histories(lists, marked), thread_count()
+    sums = np.empty((threads, len(lists.factor)), np.int32)
+
+    def attempt(new_work: Callable[[], Work]) -> None:
+        def one_part(part: int) -> None:
+            sums[part] = 0
+            _expect(part, threads, lists, new_work(), histories, scale, sums[part])
+
+        map_threads(one_part, range(threads))
+
+    with_enough_range(lists, attempt)
+    counts = np.zeros(features.size, np.float32)
+    run_ranges(_collect, sums.shape[1], sums, lists.feature, scale, counts, grain=1 << 16)
+    return counts
+
+
+@kernel
+def _collect(
+    start: int,
+    stop: int,
+    sums: NDArray[np.int32],
+    feature: NDArray[np.uint32],
+    scale: float,
+    counts: Weights,
+) -> None:
+    for entry in range(np.uint64(start), np.uint64(stop)):
+        if feature[entry]:
+            total = 0
+            for part in range(len(sums)):
+                total += sums[part, entry]
+            counts[feature[entry]] = total * (1 / scale)
+
+
+@inner
+def _round_tile(cells: Floats, scales: Floats, dither: float, shares: NDArray[np.int32]) -> None:
+    for block in range(TILE_BLOCKS):
+        scale = scales[block]
+        for lane in range(LANES):
+            at = lane * TILE_BLOCKS + block
+            shares[at] = np.int32(cells[at] * scale + dither)
+
+
+@inner
+def _to_fixed_point(
+    lists: Lists, work: Work, end: float, scale: float, dither: float, shares: NDArray[np.int32]
+) -> None:
+    """Write each word's and class's mass, times `scale`. This uses up `work`."""
+    cells, words = work.cells, len(lists.cells.word)
+    work.blocks[lists.cells.end_block] = end
+    shares[words:] = 0
+    for block in range(len(work.blocks)):
+        class_cell = lists.cells.block_class[block]
+        shares[class_cell] += np.int32(work.blocks[block] * scale + dither)
+        work.blocks[block] = cells[class_cell] * scale
+    for tile in range(len(work.tiles)):
+        scales = work.blocks[tile * TILE_BLOCKS :]
+        _round_tile(cells[tile * TILE :], scales, np.float32(dither), shares[tile * TILE :])
+
+
+@inner
+def _add_dense(sums: NDArray[np.int32], shares: NDArray[np.int32]) -> None:
+    for i in range(len(sums)):
+        sums[i] += shares[i]
+
+
+@inner
+def _add_sparse(
+    sums: NDArray[np.int32], cell: NDArray[np.unsignedinteger], shares: NDArray[np.int32]
+) -> None:
+    for i in range(len(sums)):
+        sums[i] += shares[cell[i]]
+
+
+@kernel
+def _expect(
+    part: int,
+    parts: int,
+    lists: Lists,
+    work: Work,
+    histories: Histories,
+    scale: float,
+    sums: NDArray[np.int32],
+) -> None:
+    """Threads take turns at runs of histories, since a frequent word's cost more."""
+    shares = np.zeros(lists.cells.size, np.int32)
+    for i in range(len(histories.stops)):
+        if i // _RUN % parts == part:
+            total, end = _weigh_next(lists, work, histories, i)
+            _to_fixed_point(lists, work, end, scale / (total + end), i * _GOLDEN % 1, shares)
+            _spread(lists, work, shares, sums)
+
+
+@inner
+def _spread(lists: Lists, work: Work, shares: NDArray[np.int32], sums: NDArray[np.int32]) -> None:
+    """Add each cell's share to its entry in every list that `weigh` found."""
+    for probe in range(len(work.found)):
+        prefetch(sums, work.found[probe, 0])
+    for probe in range(len(work.found)):
+        first, size = work.found[probe, 0], work.found[probe, 1]
+        if size == lists.dense_size[probe]:
+            _add_dense(sums[first : first + size], shares[lists.first_cell[probe] :])
+        elif size:
+            _add_sparse(sums[first : first + size], lists.cell[first:], shares)

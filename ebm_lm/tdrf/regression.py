@@ -1,0 +1,96 @@
+"""Turn a left-to-right model into a random field that is nearly self-normalised.
+
+log p(x) = weights . f(x) - sum_t log Z(history_t). Regressing -log Z(history) on the features that
+end 1, 2, ... positions earlier moves the second term into the weights.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ebm_lm.compiled import kernel, prefetch
+from ebm_lm.tdrf.features import Features, Weights, pieces
+from ebm_lm.text.sentences import Sentences
+
+_STEPS = (0.1, 0.05, 0.03)  # of each pass
+_PRIOR = 0.5  # Adagrad's starting sum of squares
+
+
+class _Design(NamedTuple):
+    """The predictors: each is the feature of one placement that ends `lag` positions earlier."""
+
+    column: NDArray[np.int64]  # (predictor,) of `Features.locate`
+    lag: NDArray[np.int64]  # (predictor,)
+    shift: NDArray[np.int64]  # (predictor,) from a feature's number to its coefficient's
+    reach: int
+
+
+def fold_normalisers(
+    features: Features, marked: Sentences, log_z: NDArray[np.float64], rng: np.random.Generator
+) -> tuple[Weights, float]:
+    """Return what to add to the weights, and the last pass's root mean square residual.
+
+    `log_z` has log Z(history) for each token of `marked`.
+    """
+    predictors, blocks, size = [], [], features.reach + 1  # the first few are intercepts
+    for number, template in enumerate(features.templates):
+        first, stop = features.bounds[number : number + 2]
+        for lag in range(1, features.reach + 2 - template.span):
+            columns = np.flatnonzero(features.probe_templates == number)
+            predictors += [(column, lag, size - first) for column in columns]
+            blocks.append((slice(first, stop), slice(size, size + stop - first)))
+            size += stop - first
+    column, lag_of, shift = np.array(predictors, np.int64).reshape(-1, 3).T.copy()
+    design = _Design(column, lag_of, shift, features.reach)
+    state = np.tile(np.array([0, _PRIOR], np.float32), (size, 1))  # coefficient, sum of squares
+    mean = log_z.sum() / (len(log_z) - marked.size)
+    targets = mean - log_z
+    tokens = Sentences(np.arange(len(log_z), dtype=np.int32), marked.offsets)
+    for step in _STEPS:
+        order, squares = tokens.take(rng.permutation(marked.size)), 0.0
+        for piece in pieces(order):
+            places, offsets = order.take(piece)
+            found = features.locate(Sentences(marked.tokens[places], offsets))
+            squares += _descend(design, found, offsets, targets[places], step, state)
+    change = np.zeros(features.size, np.float32)
+    change[1 : features.end + 1] = state[0, 0] - mean  # each word brings one intercept
+    for own, coefficients in blocks:
+        change[own] += state[coefficients, 0]
+    return change, float(np.sqrt(squares / (len(log_z) - marked.size)))
+
+
+@kernel
+def _descend(
+    design: _Design,
+    found: NDArray[np.int32],
+    offsets: NDArray[np.int64],
+    targets: NDArray[np.float64],
+    step: float,
+    state: NDArray[np.float32],
+) -> float:
+    """One Adagrad pass. Return the summed squared residuals.
+
+    A weight counts at every lag, even past the sentence's end, so those positions have target 0.
+    The intercepts depend on position alone, and so only change Z(l).
+    """
+    active, squares = np.empty(len(design.lag) + 1, np.int64), 0.0
+    for i in range(len(offsets) - 1):
+        first, size = offsets[i], offsets[i + 1] - offsets[i]
+        for at in range(2, size + design.reach):
+            active[0], count = max(0, at - size + 1), 1
+            for predictor in range(len(design.lag)):
+                source, column = at - design.lag[predictor], design.column[predictor]
+                ahead = found[min(first + source + 4, len(found) - 1), column]
+                prefetch(state, 2 * (ahead + design.shift[predictor]) * (ahead > 0))
+                if 1 <= source < size:
+                    active[count] = found[first + source, column] + design.shift[predictor]
+                    count += found[first + source, column] > 0
+            residual = np.float32(targets[first + at] if at < size else 0.0)
+            for j in range(count):
+                residual -= state[active[j], 0]
+            squares += residual**2
+            for j in range(count):
+                state[active[j], 1] += residual**2
+                state[active[j], 0] += np.float32(step) * residual / np.sqrt(state[active[j], 1])
+    return squares

@@ -1,0 +1,71 @@
+"""The settings of a TDRF, and of its training."""
+
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from ebm_lm.settings import Section, Settings
+from ebm_lm.tdrf.features import MAX_CLASSES
+from ebm_lm.tdrf.normaliser import LONGEST_LIMIT
+from ebm_lm.tdrf.templates import parse_templates
+
+
+class ClassSettings(Section):
+    count: int = Field(default=200, ge=1, le=MAX_CLASSES)
+    file: str | None = None
+
+
+class PenaltySettings(Section):
+    """The precision of each weight's Gaussian prior: `weight`, times the factors that apply."""
+
+    weight: float = Field(default=0.5, gt=0)
+    skip_factor: float = Field(default=6.0, gt=0)
+    class_factor: float = Field(default=1.0, gt=0)
+
+
+class WarmStartSettings(Section):
+    epochs: int = Field(default=4, ge=0)
+    batches: int = Field(default=40, ge=1)
+    step_size: float = Field(default=0.3, gt=0)
+    samples: float = Field(default=2.0, gt=0, le=100)
+
+
+class SaSettings(Section):
+    steps: int = Field(default=40, ge=0)
+    chains: int = Field(default=2000, ge=10, le=1_000_000)
+    step_size: float = Field(default=0.001, gt=0)
+    hold: int = Field(default=0, ge=0)
+    half_life: float = Field(default=50.0, gt=0)
+    refresh: float = Field(default=0.25, ge=0, le=1)
+    validate_every: int = Field(default=20, ge=1)
+    zeta_steps: int = Field(default=100, ge=0)
+
+
+class SmcSettings(Section):
+    particles: int = Field(default=8000, ge=256)
+    most_particles: int = Field(default=256_000, ge=256, le=100_000_000)
+    tolerance: float = Field(default=0.004, gt=0)
+
+
+class TdrfSettings(Settings):
+    templates: str = "w+c+ws+cs+cpw"
+    cutoff: int = Field(default=1, ge=1)
+    max_length: int = Field(default=100, ge=4, le=LONGEST_LIMIT)
+    classes: ClassSettings = ClassSettings()
+    l2: PenaltySettings = PenaltySettings()
+    warm_start: WarmStartSettings = WarmStartSettings()
+    sa: SaSettings = SaSettings()
+    smc: SmcSettings = SmcSettings()
+
+    @field_validator("templates", mode="before")
+    @classmethod
+    def _check_templates(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            value = "+".join(map(str, value))
+        if isinstance(value, str):
+            parse_templates(value)
+        return value
+
+
+class WsmeSettings(TdrfSettings):
+    """The same settings, for a model with one normaliser and no length control."""

@@ -1,0 +1,238 @@
+"""The TDRF's training run: warm start, joint SA, and an independent normaliser."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ebm_lm.errors import DivergedError
+from ebm_lm.lengths import LengthPrior
+from ebm_lm.runs import Run
+from ebm_lm.storage import Arrays
+from ebm_lm.tdrf.classes import cluster, read_classes
+from ebm_lm.tdrf.features import Features, Weights
+from ebm_lm.tdrf.joint_sa import JointSa, SaState
+from ebm_lm.tdrf.lists import Lists, build_lists, set_weights
+from ebm_lm.tdrf.model import Tdrf, Wsme
+from ebm_lm.tdrf.normaliser import Normaliser
+from ebm_lm.tdrf.penalty import precisions
+from ebm_lm.tdrf.settings import TdrfSettings, WsmeSettings
+from ebm_lm.tdrf.smc import AGREEMENT, find_suspects, settled_smc, smc
+from ebm_lm.tdrf.templates import CLASS, parse_templates
+from ebm_lm.tdrf.warm_start import Adagrad, WarmStart, unigram_weights
+from ebm_lm.text.sentences import Sentences
+from ebm_lm.text.training_text import TrainingText
+
+_LEAST_LONGEST = 24  # log Z(l) must be on its straight line before it is extended
+_LEAST_CHAINS = 200
+_DIVERGED = 2.0  # times the perplexity at the start of SA
+_SHRINK = (0.7, 0.4, 0.0)  # of the way from unigrams, if no checkpoint passes the reverse check
+_FOLD, _CHAINS, _STEP, _VALIDATE, _SETTLE, _FINAL = range(6)  # streams of random numbers
+
+log = logging.getLogger(__name__)
+
+
+def train(text: TrainingText, settings: TdrfSettings, run: Run) -> Tdrf:
+    trainer = _Trainer(text, settings, run)
+    if trainer.resumed.get("stage") != "joint SA":
+        trainer.start_sa(trainer.warm_start())
+    trainer.joint_sa()
+    return trainer.finish()
+
+
+class _Trainer:
+    """Each step draws from its own seeded stream, so a resumed run needs no generator state."""
+
+    def __init__(self, text: TrainingText, settings: TdrfSettings, run: Run) -> None:
+        self.text, self.settings, self.run = text, settings, run
+        self.resumed, self.arrays = run.load_checkpoint() or ({}, {})
+        self.train = text.train_with_unknown().split(settings.max_length)
+        self.prior = LengthPrior.fit(text.train.lengths)
+        self.longest = max(int(self.train.lengths.max()), _LEAST_LONGEST)
+        self.length_control = not isinstance(settings, WsmeSettings)
+        templates = parse_templates(settings.templates, settings.cutoff)
+        vocabulary = text.vocabulary
+        if "classes" in self.arrays:
+            classes = self.arrays["classes"]
+        elif settings.classes.file:
+            classes = read_classes(settings.classes.file, vocabulary)
+        else:
+            count = settings.classes.count if any(CLASS in t.levels for t in templates) else 1
+            classes = cluster(self.train, len(vocabulary), count, vocabulary.unknown)
+        self.features = Features.collect(templates, classes, self.train)
+        log.info("%s features, %d classes.", f"{self.features.size - 1:,}", classes.max() + 1)
+        self.precisions = precisions(self.features, settings.l2)
+
+    @cached_property
+    def sa(self) -> JointSa:
+        arguments = self.features, self.train, self.precisions, self.longest
+        return JointSa(*arguments, length_control=self.length_control)
+
+    @cached_property
+    def forward(self) -> Lists:
+        return build_lists(self.features, both_sides=False)
+
+    def _rng(self, stream: int, step: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, step, 1 + stream])
+
+    def _save(self, state: dict[str, Any], arrays: Arrays) -> None:
+        self.resumed, self.arrays = state, {**arrays, "classes": self.features.classes}
+        self.run.save_checkpoint(self.resumed, self.arrays)
+
+    @contextmanager
+    def _explaining(self, setting: str) -> Iterator[None]:
+        try:
+            yield
+        except DivergedError as error:
+            kept = self.run.folder and self.resumed
+            raise DivergedError(
+                f"training diverged: {error}. Lower {setting}."
+                + (
+                    f" The last good checkpoint is in {self.run.folder}, for --resume."
+                    if kept
+                    else ""
+                )
+            ) from None
+
+    def warm_start(self) -> Weights:
+        settings = self.settings.warm_start
+        if not settings.epochs:
+            return unigram_weights(self.features, self.train)
+        warm = WarmStart(self.features, self.forward, self.train, self.precisions, settings)
+        done = self.resumed.get("step", 0)
+        state = Adagrad(self.arrays["weights"], self.arrays["squares"]) if done else warm.start()
+        steps = range(done, settings.epochs * warm.batches)
+        with self._explaining("warm_start.step_size"):
+            for step in self.run.progress(steps, "warm start", done):
+                warm.learn(state, step, self.settings.seed)
+                if (step + 1) % warm.batches == 0:
+                    value = warm.perplexity(state.weights, self.text.valid)
+                    self.run.record("warm start", step + 1, valid_perplexity_exact=value)
+                    self._save({"stage": "warm start", "step": step + 1}, state._asdict())
+            weights, residual = warm.fold(state.weights, self._rng(_FOLD))
+        self.run.record("regression", 0, residual_nats=residual)
+        return weights
+
+    def _model(self, state: SaState, normaliser: Normaliser, suspects: Sentences) -> Tdrf:
+        return (Tdrf if self.length_control else Wsme)(
+            self.text.vocabulary,
+            self.features,
+            state.weights,
+            self.prior,
+            normaliser,
+            self.sa.zeta(state),
+            suspects,
+            self.settings.model_dump(mode="json"),
+        )
+
+    def _perplexity(self, model: Tdrf, normaliser: Normaliser) -> float:
+        valid = self.text.valid
+        total = replace(model, normaliser=normaliser).score(valid).sum()
+        return float(np.exp(min(-total / (len(valid.tokens) + valid.size), 700)))
+
+    def _validate(self, state: SaState, step: int) -> float:
+        lists, rng = set_weights(self.forward, state.weights), self._rng(_VALIDATE, step)
+        particles = self.settings.smc.particles
+        normaliser = smc(lists, self.prior, self.longest, particles, rng, repeats=2)
+        model = self._model(state, normaliser, Sentences.from_lengths([], []))
+        values = {"valid_perplexity_smc": self._perplexity(model, normaliser)}
+        if step and self.length_control:
+            values["valid_perplexity_zeta"] = self._perplexity(model, _as_normaliser(model))
+        self.run.record("joint SA", step, **values)
+        return values["valid_perplexity_smc"]
+
+    def start_sa(self, weights: Weights) -> None:
+        chains = min(self.settings.sa.chains, max(_LEAST_CHAINS, self.train.size))
+        with self._explaining("warm_start.step_size"):
+            state = self.sa.start(weights, chains, self._rng(_CHAINS))
+            value = self._validate(state, 0)
+        progress = {"stage": "joint SA", "step": 0, "kept": [[0, value]]}
+        self._save(progress, state.arrays("now") | state.arrays("0"))
+
+    def joint_sa(self) -> None:
+        """Keep the first state, and the last two that were the best so far on validation text."""
+        settings, progress = self.settings.sa, self.resumed
+        state = SaState.from_arrays(self.arrays, "now")
+        set_weights(self.sa.lists, state.weights)
+        steps = range(progress["step"] + 1, settings.steps + 1)
+        with self._explaining("sa.step_size"):
+            for step in self.run.progress(steps, "joint SA", progress["step"]):
+                self.sa.move(state, step**-0.6, settings.refresh, self._rng(_STEP, step))
+                decay = 1 + max(0, step - settings.hold) / settings.half_life
+                self.sa.learn(state, settings.step_size / decay)
+                if step % settings.validate_every and step < settings.steps:
+                    continue
+                value, kept = self._validate(state, step), self.resumed["kept"]
+                if self.length_control and value > _DIVERGED * kept[0][1]:
+                    raise DivergedError(f"validation perplexity rose to {value:.4g} at step {step}")
+                arrays = self.arrays | state.arrays("now")
+                if value < kept[-1][1]:
+                    kept = [kept[0], *kept[1:][-1:], [step, value]]
+                    arrays |= state.arrays(str(step))
+                names = {"now", *(str(number) for number, _ in kept)}
+                arrays = {key: each for key, each in arrays.items() if key.split(".")[0] in names}
+                self._save({"stage": "joint SA", "step": step, "kept": kept}, arrays)
+
+    def _candidates(self) -> Iterator[tuple[str, SaState]]:
+        for step, _ in reversed(self.resumed["kept"]):
+            state = SaState.from_arrays(self.arrays, str(step))
+            yield f"SA step {step}", state
+        unigrams = unigram_weights(self.features, self.train)
+        for share in _SHRINK:
+            weights = unigrams + np.float32(share) * (state.weights - unigrams)
+            shrunk = self.sa.start(weights, len(state.chains.lengths), self._rng(_CHAINS))
+            yield f"SA step 0, shrunk to {share:.0%} of its distance from unigrams", shrunk
+
+    def finish(self) -> Tdrf:
+        """Normalise the best checkpoint on which SMC and the reverse check agree."""
+        notes = []
+        for name, state in self._candidates():
+            lists, rng = set_weights(self.forward, state.weights), self._rng(_FINAL)
+            normaliser, particles = settled_smc(
+                lists, self.prior, self.longest, self.settings.smc, rng
+            )
+            suspects = find_suspects(self.features, state.weights, self.train, normaliser)
+            model = self._model(state, normaliser, suspects)
+            reverse = smc(lists, self.prior, self.longest, particles, rng, suspects)
+            low, high = self._perplexity(model, normaliser), self._perplexity(model, reverse)
+            if abs(high / low - 1) <= AGREEMENT:
+                break
+            notes.append(f"Passed over {name}: SMC gives {low:.2f}, the reverse check {high:.2f}.")
+            log.warning(notes[-1])
+        notes.append(f"Kept {name}. Estimates of its validation perplexity:")
+        notes.append(f"  SMC with {particles:,} particles {low:.2f}; reverse check {high:.2f}")
+        report = {"features": self.features.size - 1, "valid_perplexity_reverse": high}
+        if isinstance(model, Wsme):
+            mean = model.length_table @ np.arange(self.longest + 1)
+            notes.append(f"Mean length {mean:.1f}, in the text {self.train.lengths.mean():.1f}.")
+        else:
+            model.zeta = self._settle_zeta(state)
+            report["valid_perplexity_zeta"] = own = self._perplexity(model, _as_normaliser(model))
+            notes[-1] += f"; SA's own zeta {own:.2f}"
+            notes += _side_by_side(model)
+        self.run.report |= report | {"particles": particles, "notes": notes}
+        return model
+
+    def _settle_zeta(self, state: SaState) -> Any:
+        """Go on with SA for zeta alone, so that it is that of the weights that were kept."""
+        set_weights(self.sa.lists, state.weights)
+        for step in self.run.progress(range(self.settings.sa.zeta_steps), "zeta"):
+            refresh = 0.0 if step % 10 else self.settings.sa.refresh
+            self.sa.move(state, 2 / (step + 3), refresh, self._rng(_SETTLE, step), settling=True)
+        return self.sa.zeta(state)
+
+
+def _as_normaliser(model: Tdrf) -> Normaliser:
+    return Normaliser("sa", model.zeta[None])
+
+
+def _side_by_side(model: Tdrf) -> list[str]:
+    lengths = [n for n in (1, 2, 5, 10, 20, 40, 80) if n <= model.normaliser.longest]
+    rows = {"SMC log Z": model.normaliser.at(lengths), "SA zeta": model.zeta[lengths]}
+    return [f"  {'length':10}" + "".join(f"{n:9}" for n in lengths)] + [
+        f"  {name:10}" + "".join(f"{value:9.2f}" for value in row) for name, row in rows.items()
+    ]

@@ -1,0 +1,100 @@
+"""Train the features as a left-to-right model, and turn the result into a random field."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ebm_lm.compiled import inner
+from ebm_lm.progress import progress
+from ebm_lm.tdrf.features import Features, Weights
+from ebm_lm.tdrf.left_to_right import expected_counts, generate, log_normalisers
+from ebm_lm.tdrf.lists import Lists, set_weights
+from ebm_lm.tdrf.penalty import check_weights
+from ebm_lm.tdrf.regression import fold_normalisers
+from ebm_lm.tdrf.settings import WarmStartSettings
+from ebm_lm.text.sentences import Sentences
+from ebm_lm.threads import run_ranges
+
+_FIRST_SQUARES = 0.1  # damps Adagrad's first steps on features that the batch did not hold
+_LEAST_SAMPLES = 2000
+_SAMPLES_AT_ONCE = 20_000
+
+
+class Adagrad(NamedTuple):
+    weights: Weights
+    squares: Weights  # the sum of each weight's squared gradients
+
+
+def unigram_weights(features: Features, text: Sentences) -> Weights:
+    """The weights under which words, and the end, are independent and as frequent as in `text`."""
+    counts = np.append(np.bincount(text.tokens, minlength=features.end), text.size) + 0.1
+    weights = np.zeros(features.size, np.float32)
+    weights[1 : features.end + 2] = np.log(counts / counts.sum())
+    return weights
+
+
+class WarmStart:
+    def __init__(
+        self,
+        features: Features,
+        lists: Lists,
+        text: Sentences,
+        precisions: Weights,
+        settings: WarmStartSettings,
+    ) -> None:
+        self.features, self.lists, self.text, self.settings = features, lists, text, settings
+        self.batches = min(settings.batches, text.size)
+        self.l2 = precisions / np.float32(self.batches)
+
+    def start(self) -> Adagrad:
+        squares = np.full(self.features.size, _FIRST_SQUARES, np.float32)
+        return Adagrad(unigram_weights(self.features, self.text), squares)
+
+    def learn(self, state: Adagrad, step: int, seed: int) -> None:
+        """Take step number `step`, on one batch. The step size falls in a straight line."""
+        epoch, batch = divmod(step, self.batches)
+        order = np.random.default_rng([seed, epoch]).permutation(self.text.size)
+        text = self.text.take(order[batch :: self.batches])
+        set_weights(self.lists, state.weights)
+        observed = self.features.count(text)
+        expected = expected_counts(self.features, self.lists, self.features.mark(text))
+        size = self.settings.step_size * (1 - step / (self.settings.epochs * self.batches))
+        arguments = state, observed, expected, self.l2, np.float32(size)
+        run_ranges(_adagrad, self.features.size, *arguments, grain=1 << 16)
+        check_weights(state.weights)
+
+    def perplexity(self, weights: Weights, text: Sentences) -> float:
+        """The left-to-right model's exact perplexity."""
+        marked = self.features.mark(text)
+        log_z = log_normalisers(set_weights(self.lists, weights), marked).sum()
+        total = self.features.position_scores(weights, marked).sum() - log_z
+        return float(np.exp(-total / (len(text.tokens) + text.size)))
+
+    def fold(self, weights: Weights, rng: np.random.Generator) -> tuple[Weights, float]:
+        """Return the random field's weights, and the residual of the regression in nats."""
+        set_weights(self.lists, weights)
+        count = max(round(self.settings.samples * self.text.size), _LEAST_SAMPLES)
+        longest = int(self.text.lengths.max())
+        parts = [
+            generate(self.lists, min(_SAMPLES_AT_ONCE, count - done), longest, rng)
+            for done in progress(range(0, count, _SAMPLES_AT_ONCE), "sampling")
+        ]
+        marked, log_z = Sentences.join([a for a, _ in parts]), np.concatenate([b for _, b in parts])
+        change, residual = fold_normalisers(self.features, marked, log_z, rng)
+        return weights + change, residual
+
+
+@inner
+def _adagrad(
+    start: int,
+    stop: int,
+    state: Adagrad,
+    observed: Weights,
+    expected: Weights,
+    l2: Weights,
+    size: np.float32,
+) -> None:
+    for i in range(np.uint64(start), np.uint64(stop)):
+        gradient = observed[i] - expected[i] - l2[i] * state.weights[i]
+        state.squares[i] += gradient * gradient
+        state.weights[i] += size * gradient / np.sqrt(state.squares[i])
