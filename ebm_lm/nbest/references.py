@@ -37,7 +37,13 @@ def read_references(source: Source, ids: list[str], *, numbered: bool) -> dict[s
     in_front = sum(line.split(None, 1)[0] in wanted for _, line in lines)
     behind = sum(match[1] in wanted for _, line in lines if (match := _TRN_ID.search(line)))
     if numbered and 2 * max(in_front, behind) <= len(ids):
-        return {str(number): line for number, line in enumerate(_plain_lines(source))}
+        texts, count = _plain_lines(source), 1 + max(map(float, ids))
+        require(
+            len(texts) <= count,
+            f"{source.path}: has {len(texts):,} references for {count:,.0f} utterances. They "
+            "are paired by line, so a spare one may shift the rest: remove it.",
+        )
+        return {str(number): line for number, line in enumerate(texts)}
     if behind > in_front:
         return _read_trn(source, lines)
     return {utterance: text for utterance, (_, text) in source.table().items()}

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from ebm_lm.errors import require
 from ebm_lm.nbest.alignment import Metric
 from ebm_lm.nbest.results import Rescored
-from ebm_lm.nbest.weights import Weights, features
+from ebm_lm.nbest.weights import COLUMNS, Weights, features
 
 MOST_UTTERANCES = 1000  # shown under each heading
 
@@ -77,7 +77,7 @@ def _plot(result: Rescored) -> str:
         weights, step = system.weights, 20
         if not (weights and any(weights.lm)):
             weights, step = Weights.default(nbest, len(lms), replace_old_lm=False), 0
-        columns, new = features(nbest, lms), len(lms) + 2
+        columns, new = features(nbest, lms), -len(COLUMNS)
         held = nbest.scores + columns[:, new:] @ weights.vector[new:]
         varied = columns[:, :new] @ weights.vector[:new]
         factors = np.arange(51) / 20

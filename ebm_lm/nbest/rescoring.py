@@ -131,9 +131,9 @@ def _check(
         )
     if weights:
         require(
-            len(weights.lm) == models
-            and [len(one.lm) for one in weights.alone] in ([], [1] * models),
-            f"the weights are for {len(weights.lm)} LMs, not {models}. Give `lm` one for each.",
+            weights.fit(models),
+            f"the weights are not for {models} LM(s). Give `lm` one number for each, as in "
+            f"`lm: {[0.2] * models}`, and `unknown_penalty` as many or one.",
         )
         require(
             not nbest.references or weights.tuned_on != _fingerprint(nbest),

@@ -71,7 +71,7 @@ class Rescored:
     def tables(self) -> list[tuple[list[str], list[list[str]]]]:
         """Headers and rows: each system against the first pass, then the LMs against each other."""
         against = ["change", "95% interval", "p"]
-        cells = {(one, other): _cells(difference) for one, other, difference in self.comparisons}
+        cells = {(one, other): difference.cells() for one, other, difference in self.comparisons}
         main = [
             [
                 system.name,
@@ -132,8 +132,3 @@ class Rescored:
                 for one, other, difference in self.comparisons
             ],
         }
-
-
-def _cells(difference: Difference) -> list[str]:
-    p_value = "<0.001" if difference.p_value < 0.001 else f"{difference.p_value:.3f}"
-    return [f"{difference.change:+.2f}", "{:+.2f} to {:+.2f}".format(*difference.interval), p_value]

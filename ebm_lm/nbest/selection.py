@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -84,10 +85,12 @@ class Selector:
 
     @cached_property
     def _tuner(self) -> Tuner:
-        bonus, penalty, old_lm = range(self._models, self._models + 3)
-        columns = self._features.copy()
-        columns[:, old_lm] *= not self._options.replace_old_lm
-        signed = np.isin(np.arange(columns.shape[1]), [bonus, penalty])
+        models, columns = self._models, self._features.copy()
+        columns[:, -2] *= not self._options.replace_old_lm
+        for one, later in combinations(range(models, 2 * models), 2):
+            if np.array_equal(columns[:, one], columns[:, later]):
+                columns[:, later] = 0  # LMs with one vocabulary need one penalty
+        signed = np.repeat([False, True, False], [models, models + 1, 2])
         return Tuner(self._nbest, columns, self._errors, signed, self._options.seed)
 
     def _least_risk(

@@ -17,6 +17,10 @@ class Difference(NamedTuple):
     interval: tuple[float, float]  # 95%
     p_value: float  # two-sided
 
+    def cells(self) -> list[str]:
+        p_value = "<0.001" if self.p_value < 0.001 else f"{self.p_value:.3f}"
+        return [f"{self.change:+.2f}", "{:+.2f} to {:+.2f}".format(*self.interval), p_value]
+
 
 def paired_bootstrap(
     errors: NDArray[np.integer],

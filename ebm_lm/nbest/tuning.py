@@ -16,7 +16,7 @@ from ebm_lm.threads import run_ranges
 _FIRST_CANDIDATES = 512
 _CANDIDATES = 128
 _ELITE = 24
-_ROUNDS = 6
+_ROUNDS = 8
 
 
 class Tuner:

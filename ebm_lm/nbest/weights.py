@@ -1,7 +1,8 @@
 """How scores combine into a hypothesis's total.
 
 total = score + old_lm * (old LM's score) + graph * (rest of the graph's score)
-        + sum over i of lm[i] * log p_i + word_bonus * words - unknown_penalty * unknown words
+        + word_bonus * words
+            + sum over i of (lm[i] * log p_i - unknown_penalty[i] * words unknown to LM i)
 """
 
 import os
@@ -31,14 +32,14 @@ Weight = Annotated[float, Field(gt=-1e100, lt=1e100)]
 class Weights(Section):
     lm: tuple[Weight, ...] = ()
     word_bonus: Weight = 0.0
-    unknown_penalty: Weight = 0.0
+    unknown_penalty: tuple[Weight, ...] = (0.0,)  # one for each LM, or one to share
     old_lm: Weight = 0.0
     graph: Weight = 0.0
     posterior_scale: Annotated[Weight, Field(gt=0)] | None = None  # for minimum Bayes risk
     alone: tuple["Weights", ...] = ()  # of a combination: the weights of each LM by itself
     tuned_on: str | None = None  # a hash of the references
 
-    @field_validator("lm", mode="before")
+    @field_validator("lm", "unknown_penalty", mode="before")
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
         return value if isinstance(value, list | tuple) else [value]
@@ -54,27 +55,38 @@ class Weights(Section):
         return cls(
             lm=(_LM_WEIGHT / models,) * models,
             word_bonus=_LM_WEIGHT * _BONUS_PER_WEIGHT,
-            unknown_penalty=_LM_WEIGHT * _PENALTY_PER_WEIGHT,
+            unknown_penalty=(_LM_WEIGHT * _PENALTY_PER_WEIGHT,),
         )
 
     @classmethod
     def from_vector(cls, vector: NDArray[np.float64]) -> Self:
         """The inverse of `vector`, to the six digits that a file shows."""
-        *lm, bonus, penalty, old_lm, graph = (float(f"{value:.6g}") + 0.0 for value in vector)
-        return cls(
-            lm=tuple(lm), word_bonus=bonus, unknown_penalty=penalty, old_lm=old_lm, graph=graph
-        )
+        *own, bonus, old_lm, graph = (float(f"{value:.6g}") + 0.0 for value in vector)
+        lm, penalty = tuple(own[: len(own) // 2]), tuple(own[len(own) // 2 :])
+        return cls(lm=lm, word_bonus=bonus, unknown_penalty=penalty, old_lm=old_lm, graph=graph)
 
     @property
     def vector(self) -> NDArray[np.float64]:
         """One weight for each column of `features`."""
-        return np.array([*self.lm, self.word_bonus, self.unknown_penalty, self.old_lm, self.graph])
+        sharers = len(self.lm) // len(self.unknown_penalty)
+        penalties = np.repeat(self.unknown_penalty, sharers) / sharers
+        return np.array([*self.lm, *penalties, self.word_bonus, self.old_lm, self.graph])
 
     def for_one(self, model: int) -> "Weights":
         """The weights of one LM by itself: as saved, or else with the weight of them all."""
         if self.alone:
             return self.alone[model]
-        return self.model_copy(update={"lm": (sum(self.lm),)})
+        sums = {"lm": (sum(self.lm),), "unknown_penalty": (sum(self.unknown_penalty),)}
+        return self.model_copy(update=sums)
+
+    def fit(self, models: int) -> bool:
+        """Whether these are weights for so many LMs."""
+        return (
+            len(self.lm) == models
+            and len(self.unknown_penalty) in (1, models)
+            and len(self.alone) in (0, models)
+            and all(one.fit(1) for one in self.alone)
+        )
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
@@ -92,7 +104,7 @@ class Weights(Section):
         parts = [
             "LM " + " + ".join(f"{weight:.3g}" for weight in self.lm),
             f"word bonus {self.word_bonus:.3g}",
-            f"unknown-word penalty {self.unknown_penalty:.3g}",
+            "unknown-word penalty " + " + ".join(f"{one:.3g}" for one in self.unknown_penalty),
         ]
         rare = {"old LM": self.old_lm, "graph": self.graph, "posterior scale": self.posterior_scale}
         return ", ".join(parts + [f"{name} {value:.3g}" for name, value in rare.items() if value])
@@ -104,8 +116,8 @@ def features(nbest: NbestList, lms: Sequence[LmScores]) -> NDArray[np.float64]:
     return np.column_stack(
         [
             *(lm.log_prob for lm in lms),
+            *(-lm.unknown for lm in lms),
             np.max([lm.words for lm in lms], axis=0),
-            -np.max([lm.unknown for lm in lms], axis=0),
             *(nbest.columns.get(name, absent) for name in COLUMNS),
         ]
     )
