@@ -8,12 +8,18 @@ from ebm_lm.text.demo import demo_sentences
 TRAIN = demo_sentences(600, 0)
 VALID = demo_sentences(60, 1)
 
+_SMALL_CHAIN = {
+    "latent": {"states": 4, "hidden": 24, "encoder": 12},
+    "training.epochs": 1,
+    "bound.samples": 2,
+}
+
 # Settings under which each kind trains in a second or two.
 QUICK = {
     "tdrf": {},
-    "crf-ssm": {},
-    "ssm": {},
-    "rnn": {},
+    "crf-ssm": {**_SMALL_CHAIN, "pairs.rank": 12},
+    "ssm": {**_SMALL_CHAIN, "training.learning_rate": 0.03},
+    "rnn": {"network": {"states": 24, "embedding": 24}, "training.epochs": 3},
     "ngram": {},
 }
 

@@ -1,0 +1,131 @@
+"""Exact inference in a batch of low-rank chain CRFs, in O(rank x vocabulary) a position.
+
+    score(w) = sum_t unary[w_t] . features_t + sum_{t=0..T} log(X[w_t]' S_t Y[w_{t+1}])
+
+Positions 0 and T + 1 hold a boundary symbol, whose X and Y are all ones. A message is a vector of
+`rank` logs: all that one side of a chain tells the other.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ebm_lm.crf.transfer import Tables, transfer, word_weights
+from ebm_lm.neural.batches import mirrored, within
+from ebm_lm.neural.compute import draw_index
+
+MASKED = -1  # in `known`, a position whose word is not given
+
+
+class Chain(NamedTuple):
+    """Potentials. Entries past a row's length are finite, and have no effect."""
+
+    unary: Tensor  # (word, feature)
+    left: Tensor  # (word, rank), log X, from LOG_FLOOR to 0
+    right: Tensor  # (word, rank), log Y, likewise
+    features: Tensor  # (row, time, feature)
+    gates: Tensor  # log S: (row, time + 1, rank) if diagonal, else (row, time + 1, rank, rank)
+    lengths: Tensor  # (row,)
+
+    def tables(self) -> Tables:
+        return Tables.of(self.unary, self.left, self.right)
+
+    def backwards(self) -> "Chain":
+        """The same distribution, over each row's words in reverse order."""
+        gates = mirrored(self.gates, self.lengths + 1)
+        return self._replace(
+            left=self.right,
+            right=self.left,
+            features=mirrored(self.features, self.lengths),
+            gates=gates.mT if gates.ndim == 4 else gates,
+        )
+
+
+def _through_gate(message: Tensor, gate: Tensor) -> Tensor:
+    if gate.ndim == message.ndim:
+        return message + gate
+    return (message[..., None] + gate).logsumexp(-2)
+
+
+def _rows(table: Tensor, words: Tensor) -> Tensor:
+    return torch.nn.functional.embedding(words, table)
+
+
+def score(chain: Chain, words: Tensor) -> Tensor:
+    """Return the float64 score of (row, time) words."""
+    width = words.shape[1]
+    live = within(chain.lengths, width)
+    words = torch.where(live, words, 0)
+    unary = (_rows(chain.unary, words) * chain.features).sum(2) * live
+    earlier = torch.nn.functional.pad(_rows(chain.left, words), (0, 0, 1, 0))
+    later = torch.nn.functional.pad(_rows(chain.right, words) * live[..., None], (0, 0, 0, 1))
+    pairs = (_through_gate(earlier, chain.gates) + later).logsumexp(2)
+    pairs = pairs * within(chain.lengths + 1, width + 1)
+    return unary.double().sum(1) + pairs.double().sum(1)
+
+
+def sweep(
+    chain: Chain, known: Tensor | None = None, precision: torch.dtype | None = None
+) -> tuple[Tensor, list[Tensor]]:
+    """Sum exp(score) over all sentences, or over those that agree with (row, time) `known`.
+
+    Returns the float64 log of the sum, and the message that enters each position from the left.
+    `precision` is that of the products over the vocabulary.
+    """
+    tables = chain.tables()
+    cast = tables.cast(precision or chain.unary.dtype)
+    first, *gates = chain.gates.unbind(1)
+    live = within(chain.lengths, len(gates))
+    message = _through_gate(first.new_zeros(first.shape[:2]), first)
+    total, entering = message.new_zeros(len(message), dtype=torch.float64), []
+    for t, (features, gate) in enumerate(zip(chain.features.unbind(1), gates, strict=True)):
+        top = message.detach().amax(1, keepdim=True)
+        message = message - top
+        entering.append(message)
+        outgoing, scale = transfer(tables, cast, features, message)
+        if known is not None:
+            given, word = known[:, t] != MASKED, known[:, t].clamp(min=0)
+            weight = (message + chain.right[word]).logsumexp(1)
+            weight = weight + (chain.unary[word] * features).sum(1)
+            outgoing = torch.where(given[:, None], chain.left[word], outgoing)
+            scale = torch.where(given, weight.double(), scale)
+        message = torch.where(live[:, t, None], _through_gate(outgoing, gate), message)
+        total = total + top[:, 0] + scale * live[:, t]
+    return total + message.logsumexp(1), entering
+
+
+def _from_the_right(chain: Chain, known: Tensor | None) -> Tensor:
+    """The (row, time, rank) messages that enter each position from the right."""
+    known = None if known is None else mirrored(known, chain.lengths)
+    _, entering = sweep(chain.backwards(), known)
+    if not entering:
+        return chain.left.new_zeros(len(chain.lengths), 0, chain.left.shape[1])
+    return mirrored(torch.stack(entering, 1), chain.lengths)
+
+
+def marginals(chain: Chain, known: Tensor | None = None) -> Tensor:
+    """Return p(w_t = v | known) as (position, word), for each row's masked positions in turn."""
+    masked = within(chain.lengths, chain.features.shape[1])
+    masked = masked if known is None else masked & (known == MASKED)
+    if not masked.any():
+        return chain.unary.new_zeros(0, len(chain.unary))
+    incoming = torch.stack(sweep(chain, known)[1], 1)[masked]
+    outgoing = _from_the_right(chain, known)[masked]
+    weights = word_weights(chain.tables(), chain.features[masked], incoming, outgoing)
+    return weights.div_(weights.sum(1, keepdim=True))
+
+
+def sample(chain: Chain, rng: np.random.Generator, known: Tensor | None = None) -> Tensor:
+    """Draw (row, time) words from left to right, each given the last and the summed future."""
+    tables, outgoing = chain.tables(), _from_the_right(chain, known)
+    rows, width, rank = outgoing.shape
+    words = chain.lengths.new_zeros(rows, width)
+    earlier = outgoing.new_zeros(rows, rank)
+    for t in range(width):
+        incoming = _through_gate(earlier, chain.gates[:, t])
+        word = draw_index(word_weights(tables, chain.features[:, t], incoming, outgoing[:, t]), rng)
+        words[:, t] = word if known is None else known[:, t].where(known[:, t] != MASKED, word)
+        earlier = chain.left[words[:, t]]
+    return words * within(chain.lengths, width)

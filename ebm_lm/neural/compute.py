@@ -1,0 +1,69 @@
+"""Where and how torch computes: the device, the threads and the precision of products."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ebm_lm.threads import thread_count
+
+Precision = Literal["auto", "bf16", "float32"]
+
+_IMPORTING_PROCESS = os.getpid()
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    return torch.device(name)
+
+
+def uses_bf16(precision: Precision, device: torch.device) -> bool:
+    """`auto` takes bf16 where the hardware has it. Emulated, it is slower than float32."""
+    if precision != "auto":
+        return precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """Run torch on this package's thread count, and give the caller's back afterwards."""
+    before = torch.get_num_threads()
+    # A forked child would wait for ever on the OpenMP threads of its parent.
+    torch.set_num_threads(thread_count() if os.getpid() == _IMPORTING_PROCESS else 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def inference(device: torch.device) -> Iterator[None]:
+    """No gradients and full float32, whatever mode the caller is in."""
+    with own_threads(), torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield
+
+
+def product(first: Tensor, second: Tensor) -> Tensor:
+    """`first @ second` for matrices, outside autograd.
+
+    torch gives float32 to MKL, which on AMD processors runs at half the speed of oneDNN.
+    """
+    if _HAS_ONEDNN and first.is_cpu and first.dtype == torch.float32 and first.numel() > 2048:
+        return torch.ops.mkldnn._linear_pointwise(first, second.T, None, "none", [], "")
+    return first @ second
+
+
+def draw_index(weights: Tensor, rng: np.random.Generator) -> Tensor:
+    """Draw a column of each row of `weights`, in proportion to its entry."""
+    cumulative = weights.cumsum(1)
+    # In (0, 1], so that an entry of zero is never drawn.
+    uniform = torch.from_numpy(1 - rng.random((len(weights), 1))).to(cumulative)
+    return torch.searchsorted(cumulative, uniform * cumulative[:, -1:])[:, 0]
