@@ -60,7 +60,7 @@ def open_systems(options: argparse.Namespace, corpus: str) -> dict[str, System]:
 
 
 def seconds_for_one(work: Callable[[int], int], most: int) -> float:
-    """Time `work(size)`, which returns how much it did, at a size that takes a quarter of a second."""
+    """Time `work(size)`, which returns how much it did, at a size that takes 0.25 s or more."""
     size = 1
     work(size)
     while size < most and common.best_of(1, partial(work, size)) < 0.25:

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -26,12 +26,14 @@ from ebm_lm.errors import InputError, require
 from ebm_lm.text import lookup
 from ebm_lm.text.reader import MARKERS, UNKNOWN, UNKNOWN_SPELLINGS, canonical, read_blocks
 from ebm_lm.text.vocabulary import MAX_TYPES, Vocabulary
+from ebm_lm.threads import map_threads
 
 _HEADING = re.compile(r"\\(data\\|end\\|\d{1,9}-grams:)[ \t]*$", re.MULTILINE)
 _COUNT = re.compile(r"ngram\s+(\d{1,9})\s*=\s*(\d{1,18})")
 _FIELD = re.compile(r"[^ \t-\r\x1c-\x1f]+")  # split where `lookup` does
 _NEWLINE, _SPACE, _MINUS, _POINT, _ZERO = b"\n -.0"
 _UNLISTED, _UNREACHABLE = -2, -3
+_PIECES_AT_ONCE = 32
 _LOG_10 = math.log(10)
 
 log = logging.getLogger(__name__)
@@ -70,8 +72,7 @@ def read_arpa(path: str | os.PathLike[str]) -> Ngram:
         if order == 1:
             kept = list(pieces)
             (vocabulary, table), pieces = _read_vocabulary(path, kept), iter(kept)
-        parts = zip(*(_parse(piece, order, table) for piece in pieces), strict=True)
-        entries = _Entries(*map(np.concatenate, parts))
+        entries = _parse_section(pieces, order, table)
         require(
             len(entries.lines) == promised,
             f"{path}: has {len(entries.lines):,} {order}-grams where its header says "
@@ -145,6 +146,13 @@ def _read_vocabulary(
     symbols = vocabulary.ids | {"</s>": len(vocabulary), "<s>": len(vocabulary) + 1}
     found = {spelling: symbols[word] for word, spelling in spellings.items()}
     return vocabulary, lookup.word_table(dict.fromkeys(listed, _UNREACHABLE) | found)
+
+
+def _parse_section(pieces: Iterator[_Piece], order: int, table: lookup.WordTable) -> _Entries:
+    parts: list[_Entries] = []
+    while batch := list(islice(pieces, _PIECES_AT_ONCE)):
+        parts += map_threads(lambda piece: _parse(piece, order, table), batch)
+    return _Entries(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _parse(piece: _Piece, order: int, table: lookup.WordTable) -> _Entries:
@@ -250,7 +258,8 @@ def _level(path: str | os.PathLike[str], entries: _Entries, below: list[Level]) 
     if len(repeats := np.flatnonzero(np.diff(keys[ranking]) == 0)):
         first, second = sorted(entries.lines[ranking[repeats[0] : repeats[0] + 2]])
         raise InputError(f"{path}:{second}: repeats the n-gram of line {first}. Remove one.")
-    return Level(*(part[ranking] for part in (contexts, words, *entries[1:3])))
+    log_probs, backoffs = entries.log_probs[ranking], entries.backoffs[ranking]
+    return Level(contexts[ranking], words[ranking], log_probs, backoffs)
 
 
 def _every_unigram(listed: Level, symbols: int) -> Level:

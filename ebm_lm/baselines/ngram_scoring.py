@@ -13,6 +13,8 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 _BLOCK_TOKENS = 256  # few enough for every slot fetched to be still in the cache when it is read
 _AHEAD = 16
+_BUCKET = 4  # slots in a cache line
+_LINE_BYTES = 64
 
 
 class HashedNgrams(NamedTuple):
@@ -21,13 +23,16 @@ class HashedNgrams(NamedTuple):
     keys: NDArray[np.uint64]  # (slot, 2): the key, 0 if free; then room for `values`
     values: NDArray[np.float32]  # (slot, 4), the same memory: log_prob at 2, backoff at 3
     starts: NDArray[np.int64]  # (order + 1,) the first slot of each table
+    end: int  # the symbol
 
 
 def hash_ngrams(trie: Trie) -> HashedNgrams:
     counts = np.diff(trie.starts)
-    starts = np.cumsum([0, counts[0], *(2 * counts[1:] + 1)])  # a unigram's slot is its symbol
-    keys = np.zeros((starts[-1], 2), np.uint64)
-    table = HashedNgrams(keys, keys.view(np.float32), starts)
+    sizes = np.concatenate([counts[:1], 2 * counts[1:]])  # a unigram's slot is its symbol
+    starts = np.cumsum([0, *(sizes // _BUCKET + 1) * _BUCKET])
+    memory = np.zeros(2 * (starts[-1] + _BUCKET), np.uint64)
+    keys = memory[-memory.ctypes.data % _LINE_BYTES // 8 :][: 2 * starts[-1]].reshape(-1, 2)
+    table = HashedNgrams(keys, keys.view(np.float32), starts, int(counts[0]) - 2)
     _fill(table, trie, np.empty(len(trie.words), np.int32))
     return table
 
@@ -39,16 +44,26 @@ def _key(context: int, word: int) -> np.uint64:
 
 @inner
 def _home(key: np.uint64, first: int, stop: int) -> int:
-    return first + int(np.int64(((key * _MIX) >> _HALF) * np.uint64(stop - first) >> _HALF))
+    spread = ((key * _MIX) >> _HALF) * np.uint64(stop - first) >> _HALF
+    return first + (int(np.int64(spread)) & -_BUCKET)
 
 
 @inner
 def _probe(keys: NDArray[np.uint64], key: np.uint64, first: int, stop: int) -> int:
-    """Return the slot that holds `key`, or a free one."""
-    slot = _home(key, first, stop)
-    while keys[np.uint64(slot), 0] != key and keys[np.uint64(slot), 0]:
-        slot = slot + 1 if slot + 1 < stop else first
-    return slot
+    """Return the slot that holds `key`, or the first free one.
+
+    A whole bucket is read without a branch, since a wrong guess costs more than the reading.
+    """
+    bucket = _home(key, first, stop)
+    while True:
+        passed, going = 0, True
+        for place in range(_BUCKET):
+            found = keys[np.uint64(bucket + place), 0]
+            going &= (found != key) & (found != 0)
+            passed += going
+        if not going:
+            return bucket + passed
+        bucket = bucket + _BUCKET if bucket + _BUCKET < stop else first
 
 
 @kernel
@@ -82,8 +97,7 @@ def _score_block(
 
     `places[:live]` are the positions whose context of the current order is listed, at `contexts`.
     """
-    keys, values = table.keys, table.values
-    end = table.starts[1] - 2
+    keys, values, end = table.keys, table.values, table.end
     before = end + 1
     for i in range(count):
         scores[i], places[i], contexts[i] = values[symbols[i], 2], i, before
@@ -123,7 +137,7 @@ def score_sentences(
             for at in range(offsets[after], offsets[after + 1]):
                 symbols[count] = tokens[at]
                 count += 1
-            symbols[count] = table.starts[1] - 2
+            symbols[count] = table.end
             count, after = count + 1, after + 1
         _score_block(table, symbols, count, scores, places, contexts)
         count = 0

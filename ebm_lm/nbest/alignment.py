@@ -39,9 +39,9 @@ class Metric(NamedTuple):
     def count_edits(self, references: Sequence[str], texts: Sequence[str]) -> tuple[int, int, int]:
         """The insertions, deletions and substitutions in all."""
         edits = Counter(
-            tag
+            edit.tag
             for reference, text in zip(references, texts, strict=True)
-            for tag, _, _ in Levenshtein.editops(self.split(reference), self.split(text)).as_list()
+            for edit in Levenshtein.editops(self.split(reference), self.split(text))
         )
         return edits["insert"], edits["delete"], edits["replace"]
 

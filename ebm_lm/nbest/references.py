@@ -13,6 +13,7 @@ from ebm_lm.nbest.json_formats import (
 )
 
 _TRN_ID = re.compile(r"\(\s*([^()\s]+)\s*\)\s*$")
+_SOME_ID = re.compile(r"^\s*[^\s\d]*\d|\([^()\s]+\)\s*$")
 _ALTERNATIVES = re.compile(r"\{[^{}/]*/[^{}]*\}")
 _MANIFEST = re.compile(r'\s*\{\s*"[^"\n]*"\s*:\s*[^\s{]')
 
@@ -42,6 +43,11 @@ def read_references(source: Source, ids: list[str], *, numbered: bool) -> dict[s
             len(texts) <= count,
             f"{source.path}: has {len(texts):,} references for {count:,.0f} utterances. They "
             "are paired by line, so a spare one may shift the rest: remove it.",
+        )
+        require(
+            len(texts) < 3 or not all(map(_SOME_ID.search, texts)),
+            f"{source.path}: its lines seem to hold utterance ids, but the list numbers its "
+            "utterances from 0. Give the words alone, a line for each, or those numbers as ids.",
         )
         return {str(number): line for number, line in enumerate(texts)}
     if behind > in_front:

@@ -69,7 +69,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _plot(result: Rescored) -> str:
-    nbest, figure = result.nbest, Figure(figsize=(8, 3.8), layout="constrained")
+    nbest, figure = result.nbest, Figure(figsize=(9.5, 3.8), layout="constrained")
     axes = figure.add_subplot(xlabel="LM weight", ylabel=f"{result.metric.name} (%)")
     lines = [axes.axhline(result.systems[0].wer, color="grey", linestyle="--")]
     groups = [[lm] for lm in result.lms] + [result.lms]
@@ -85,7 +85,7 @@ def _plot(result: Rescored) -> str:
         rates = 100 * np.array(errors) / result.words
         lines += axes.plot(factors * sum(weights.lm), rates, marker="o", markevery=[step])
     names = [system.name for system in result.systems if system is not result.systems[1]]
-    for text in axes.legend(lines, names).get_texts():
+    for text in figure.legend(lines, names, loc="outside right upper").get_texts():
         text.set_parse_math(False)
     picture = io.StringIO()
     figure.savefig(

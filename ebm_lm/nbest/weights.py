@@ -22,9 +22,7 @@ from ebm_lm.settings import Section, read_yaml, resolve
 COLUMNS = ("old_lm", "graph")
 
 # For a recogniser whose score is a log-probability; chosen on LibriSpeech dev lists.
-_LM_WEIGHT = 0.2
-_BONUS_PER_WEIGHT = 0.0
-_PENALTY_PER_WEIGHT = 0.0
+_LM_WEIGHT, _WORD_BONUS, _UNKNOWN_PENALTY = 0.2, -0.5, 3.0
 
 Weight = Annotated[float, Field(gt=-1e100, lt=1e100)]
 
@@ -48,15 +46,12 @@ class Weights(Section):
     def default(cls, nbest: NbestList, models: int, *, replace_old_lm: bool) -> Self:
         """Weights for want of tuning. New LMs take their share from an old one, if there is one."""
         used = nbest.first_pass_weight
+        if not used:
+            lm = (_LM_WEIGHT / models,) * models
+            return cls(lm=lm, word_bonus=_WORD_BONUS, unknown_penalty=(_UNKNOWN_PENALTY,))
+        kept = used / 2 if "old_lm" in nbest.columns and not replace_old_lm else 0.0
         graph = used if "graph" in nbest.columns else 0.0
-        if "old_lm" in nbest.columns or graph:
-            kept = used / 2 if "old_lm" in nbest.columns and not replace_old_lm else 0.0
-            return cls(lm=((used - kept) / models,) * models, old_lm=kept, graph=graph)
-        return cls(
-            lm=(_LM_WEIGHT / models,) * models,
-            word_bonus=_LM_WEIGHT * _BONUS_PER_WEIGHT,
-            unknown_penalty=(_LM_WEIGHT * _PENALTY_PER_WEIGHT,),
-        )
+        return cls(lm=((used - kept) / models,) * models, old_lm=kept, graph=graph)
 
     @classmethod
     def from_vector(cls, vector: NDArray[np.float64]) -> Self:

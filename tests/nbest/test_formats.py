@@ -227,6 +227,11 @@ def test_nemo_without_references_needs_its_beam_size(tmp_path):
         read(tmp_path, tree)
 
 
+def test_ids_are_not_taken_for_words_where_references_pair_by_line(tmp_path):
+    with pytest.raises(InputError, match="seem to hold utterance ids"):
+        read(tmp_path, {"list": "a\t-1\nb\t-1\nc\t-1\n", "ref": "u1 a\nu2 b\nu3 c\n"})
+
+
 def test_limits_and_encodings(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"list:2: the line has over"):
         read(tmp_path, {"list": "a 0 x\na 0 " + "x " * 10**6})
