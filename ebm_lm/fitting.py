@@ -86,7 +86,7 @@ def run_training(
 
     With `arguments` and no `folder`, the run gets the next free one under `runs/`.
     """
-    started, kind = time.perf_counter(), kind_named(model)
+    started, cpu_started, kind = time.perf_counter(), time.process_time(), kind_named(model)
     check_device(device)
     if folder:
         _check_folder(folder, resume)
@@ -124,6 +124,7 @@ def run_training(
     }
     run.draw_curves()
     report["seconds"] = round(time.perf_counter() - started, 2)
+    report["cpu_seconds"] = round(time.process_time() - cpu_started, 2)
     if folder:
         storage.write_text(folder / "report.json", json.dumps(report, indent=1) + "\n")
         trained.save(folder, overwrite=True)

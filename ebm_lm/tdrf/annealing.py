@@ -1,10 +1,9 @@
 """log Z(l) by annealed importance sampling (AIS).
 
-The base draws each word from the model's own next-word distribution, so it is exactly normalised
-at every length, and close to the model. With N(h) the next-word normaliser and E(x) the mass of the
-end symbol,
+The base draws each word from the proposal's next-word distribution, so it is exactly normalised at
+every length, and close to the model. With N(h) its normaliser and E(x) its mass of the end symbol,
 
-    exp(score(x)) = base(x) exp(gap(x)),    gap(x) = sum_t log N(x[:t]) + log E(x),
+    exp(score(x)) = base(x) exp(gap(x)),  gap(x) = lookahead . f(x) + sum_t log N(x[:t]) + log E(x),
 
 and the path is base(x) exp(beta gap(x)). A move proposes a word from the model's conditional, and
 accepts it with probability exp((beta - 1) (new gap - old gap)).
@@ -15,71 +14,86 @@ from numpy.typing import NDArray
 
 from ebm_lm.compiled import inner, kernel
 from ebm_lm.progress import progress
-from ebm_lm.tdrf.conditional import Work, choose, run_conditionals, weigh
+from ebm_lm.tdrf.conditional import NewWork, Work, choose, weigh, with_enough_range
+from ebm_lm.tdrf.features import score_at
 from ebm_lm.tdrf.lists import Lists
 from ebm_lm.tdrf.normaliser import REPEATS, Normaliser
+from ebm_lm.tdrf.proposal import Proposal
 from ebm_lm.tdrf.table import Row
+from ebm_lm.threads import map_threads
 
 
 def ais(
     lists: Lists,
+    proposal: Proposal,
     chains: NDArray[np.int64],
     steps: int,
     rng: np.random.Generator,
 ) -> Normaliser:
     """Anneal `chains[l]` chains of each length l for each repeat, sweeping at each step."""
-    repeats, reach = np.empty((REPEATS, len(chains))), -int(lists.probes.first.min())
+    repeats = np.empty((REPEATS, len(chains)))
     for length in progress(range(len(chains)), "AIS"):
-        count = REPEATS * int(chains[length])
-        seeds, log_weights = rng.integers(1 << 32, size=count), np.empty(count)
-        run_conditionals(_anneal, count, lists, length, reach, steps, seeds, log_weights, grain=1)
-        repeats[:, length] = np.logaddexp.reduce(log_weights.reshape(REPEATS, -1), axis=1)
+        seeds = rng.integers(1 << 62, size=(REPEATS, chains[length]))
+        log_weights = _log_weights(lists, proposal, length, steps, seeds.ravel())
+        repeats[:, length] = np.logaddexp.reduce(log_weights.reshape(seeds.shape), axis=1)
     return Normaliser("ais", repeats - np.log(chains))
 
 
+def _log_weights(
+    lists: Lists, proposal: Proposal, length: int, steps: int, seeds: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    def attempt(new_work: NewWork) -> NDArray[np.float64]:
+        def one_chain(seed: int) -> float:
+            uniforms = np.random.default_rng(seed).random((steps, length + 2, 2))
+            works = new_work(lists), new_work(proposal.lists)
+            return float(_anneal(lists, proposal, *works, proposal.reach, uniforms))
+
+        return np.array(map_threads(one_chain, seeds.tolist()))
+
+    return with_enough_range(attempt)
+
+
 @inner
-def _gap_term(lists: Lists, work: Work, row: Row, position: int) -> float:
-    total, end = weigh(lists, work, row[: position + 1], position)
-    return np.log(end if position == len(row) - 1 else total)
+def _gap_term(proposal: Proposal, work: Work, row: Row, position: int) -> float:
+    total, end = weigh(proposal.lists, work, row[: position + 1], position)
+    owed = score_at(proposal.index, proposal.lookahead, row, position, work.keys)
+    return np.log(end if position == len(row) - 1 else total) + owed
 
 
 @kernel
 def _anneal(
-    start: int,
-    stop: int,
     lists: Lists,
+    proposal: Proposal,
     work: Work,
-    length: int,
+    forward: Work,
     reach: int,
-    steps: int,
-    seeds: NDArray[np.int64],
-    log_weights: NDArray[np.float64],
-) -> None:
-    """Each chain seeds numba's generator, which is private to the thread and apart from numpy's."""
+    uniforms: NDArray[np.float64],
+) -> float:
+    """Return one chain's log weight. `uniforms` is (step, marked position, 2)."""
+    steps, length = len(uniforms), uniforms.shape[1] - 2
     row = np.full(length + 2, len(lists.cells.of_word) - 1, np.int32)
     row[0] += 1
     terms, proposed = np.zeros(length + 2), np.zeros(length + 2)
-    for chain in range(start, stop):
-        np.random.seed(seeds[chain])  # noqa: NPY002
-        for position in range(1, length + 2):
-            terms[position] = _gap_term(lists, work, row, position)
-            if position <= length:
-                target = np.random.random() * np.exp(terms[position])  # noqa: NPY002
-                row[position] = choose(lists, work, target)
-        log_weights[chain] = terms.sum() / steps
-        for step in range(1, steps):
-            for position in range(1, length + 1):
-                old, (total, _) = row[position], weigh(lists, work, row, position)
-                row[position] = choose(lists, work, np.random.random() * total)  # noqa: NPY002
-                if row[position] == old:
-                    continue
-                change, touched = 0.0, range(position + 1, min(position + reach, length + 1) + 1)
+    for at in range(1, length + 2):
+        if at <= length:
+            total, _ = weigh(proposal.lists, forward, row[: at + 1], at)
+            row[at] = choose(proposal.lists, forward, uniforms[0, at, 0] * total)
+        terms[at] = _gap_term(proposal, forward, row, at)
+    log_weight = terms.sum() / steps
+    for step in range(1, steps):
+        for at in range(1, length + 1):
+            old, (total, _) = row[at], weigh(lists, work, row, at)
+            row[at] = choose(lists, work, uniforms[step, at, 0] * total)
+            if row[at] == old:
+                continue
+            change, touched = 0.0, range(at, min(at + reach, length + 1) + 1)
+            for later in touched:
+                proposed[later] = _gap_term(proposal, forward, row, later)
+                change += proposed[later] - terms[later]
+            if uniforms[step, at, 1] < np.exp((step / steps - 1) * change):
                 for later in touched:
-                    proposed[later] = _gap_term(lists, work, row, later)
-                    change += proposed[later] - terms[later]
-                if np.random.random() < np.exp((step / steps - 1) * change):  # noqa: NPY002
-                    for later in touched:
-                        terms[later] = proposed[later]
-                else:
-                    row[position] = old
-            log_weights[chain] += terms.sum() / steps
+                    terms[later] = proposed[later]
+            else:
+                row[at] = old
+        log_weight += terms.sum() / steps
+    return log_weight

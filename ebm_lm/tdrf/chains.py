@@ -1,5 +1,6 @@
 """Markov chains over sentences: Gibbs sweeps within a length, and jumps between lengths."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -37,6 +38,30 @@ class Jumped(NamedTuple):
     chains: Chains
     up: NDArray[np.float64]
     down: NDArray[np.float64]
+
+
+def conditionals(lists: Lists, row: Row, positions: Iterable[int]) -> NDArray[np.float64]:
+    """Return (position, word): p(word there | the rest of the marked sentence `row`)."""
+    places = np.fromiter(positions, np.int64)
+    result = np.empty((len(places), len(lists.cells.of_word) - 1))
+    run_conditionals(_conditionals, len(places), lists, row, places, result)
+    return result
+
+
+@kernel
+def _conditionals(
+    start: int,
+    stop: int,
+    lists: Lists,
+    work: Work,
+    row: Row,
+    places: NDArray[np.int64],
+    result: NDArray[np.float64],
+) -> None:
+    for i in range(start, stop):
+        total, _ = weigh(lists, work, row, places[i])
+        for word in range(result.shape[1]):
+            result[i, word] = mass_of(lists, work, word) / total
 
 
 def sweep(

@@ -1,6 +1,8 @@
 """Word classes: exchange clustering, or the user's own file."""
 
 import logging
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +10,12 @@ from numpy.typing import NDArray
 from ebm_lm.compiled import inner, kernel
 from ebm_lm.errors import require
 from ebm_lm.tdrf.features import MAX_CLASSES
+from ebm_lm.tdrf.settings import ClassSettings
+from ebm_lm.tdrf.templates import BROAD, CLASS, ENDING, FINE, LEVELS, Template
 from ebm_lm.text.reader import UNKNOWN, UNKNOWN_SPELLINGS, canonical, read_lines
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.text.vocabulary import Vocabulary
+from ebm_lm.threads import map_threads
 
 _MOST_PASSES = 20
 _SETTLED = 0.002  # stop once a pass moves no more than this share of the words
@@ -20,6 +25,33 @@ log = logging.getLogger(__name__)
 
 Counts = NDArray[np.int32]
 Neighbours = tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]  # bounds, word, count
+
+
+def word_classes(
+    templates: Sequence[Template], settings: ClassSettings, vocabulary: Vocabulary, text: Sentences
+) -> NDArray[np.int32]:
+    """Return (level above the word, word). A level that no template reads has one class."""
+    used = {level for template in templates for level in template.levels}
+    counts = {CLASS: settings.count, BROAD: settings.broad, FINE: settings.fine}
+
+    def one_level(level: int) -> NDArray[np.int32]:
+        if level == CLASS and settings.file:
+            return read_classes(settings.file, vocabulary)
+        if level not in used:
+            return np.zeros(len(vocabulary), np.int32)
+        if level == ENDING:
+            return _endings(vocabulary)
+        return cluster(text, len(vocabulary), counts[level], vocabulary.unknown)
+
+    return np.array(map_threads(one_level, range(CLASS, len(LEVELS))))
+
+
+def _endings(vocabulary: Vocabulary) -> NDArray[np.int32]:
+    """Class words by their last three letters, or two for short words. Rare endings share one."""
+    endings = [word[-3:] if len(word) > 4 else word[-2:] for word in vocabulary.words]
+    common = Counter(endings).most_common(MAX_CLASSES - 1)
+    numbers = {ending: number for number, (ending, _) in enumerate(common)}
+    return np.array([numbers.get(ending, len(numbers)) for ending in endings], np.int32)
 
 
 def read_classes(path: str, vocabulary: Vocabulary) -> NDArray[np.int32]:

@@ -5,7 +5,8 @@ row stops at the open position, only features that end there count: the next-wor
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +15,11 @@ from ebm_lm.compiled import inner, prefetch
 from ebm_lm.errors import DivergedError
 from ebm_lm.tdrf.lists import LANES, SIZE_BITS, TILE, TILE_BLOCKS, Lists
 from ebm_lm.tdrf.table import Row, find, start_probes
+from ebm_lm.tdrf.templates import CLASS
 from ebm_lm.threads import run_ranges
 
 Floats = NDArray[np.floating[Any]]
+Result = TypeVar("Result")
 
 _FETCHED = 256  # entries of each list that are fetched ahead
 
@@ -27,6 +30,7 @@ class Work(NamedTuple):
     cells: Floats  # word factors, then class factors
     blocks: Floats  # each block's mass, the end symbol's being 0
     tiles: Floats  # each tile's mass
+    gathered: Floats  # (TILE,)
     keys: NDArray[np.uint64]  # (probe,)
     found: NDArray[np.int64]  # (probe, 2): first entry and size of its list
     safe: NDArray[np.float64]  # the least and the greatest total that this precision can hold
@@ -39,40 +43,48 @@ def _aligned(size: int, dtype: type) -> Floats:
     return raw[-raw.ctypes.data % 64 // raw.itemsize :][:size]
 
 
+def _new_work(dtype: type, limit: float, failed: NDArray[np.bool_], lists: Lists) -> Work:
+    words, probes = len(lists.cells.word), len(lists.probes.salt)
+    return Work(
+        _aligned(lists.cells.size, dtype),
+        _aligned(words // LANES, dtype),
+        _aligned(words // TILE, dtype),
+        _aligned(TILE, dtype),
+        np.zeros(probes, np.uint64),
+        np.zeros((probes, 2), np.int64),
+        np.array([1 / limit, limit]),
+        failed,
+    )
+
+
+NewWork = Callable[[Lists], Work]
+
+
+def with_enough_range(attempt: Callable[[NewWork], Result]) -> Result:
+    """Run `attempt(new_work)` in float32 and, if a product left that range, again in float64.
+
+    So `attempt` must not change its inputs.
+    """
+    for dtype, limit in ((np.float32, 1e25), (np.float64, 1e280)):
+        failed = np.zeros(1, np.bool_)
+        result = attempt(partial(_new_work, dtype, limit, failed))
+        if not failed[0]:
+            return result
+    raise DivergedError("the weights are so large that their products overflow")
+
+
 def run_conditionals(
     function: Callable[..., None], count: int, lists: Lists, *arguments: Any, grain: int = 16
 ) -> None:
     """Call `function(start, stop, lists, work, *arguments)` on ranges that tile `count`."""
 
-    def attempt(new_work: Callable[[], Work]) -> None:
+    def attempt(new_work: NewWork) -> None:
         def one_range(start: int, stop: int) -> None:
-            function(start, stop, lists, new_work(), *arguments)
+            function(start, stop, lists, new_work(lists), *arguments)
 
         run_ranges(one_range, count, grain=grain)
 
-    with_enough_range(lists, attempt)
-
-
-def with_enough_range(lists: Lists, attempt: Callable[[Callable[[], Work]], None]) -> None:
-    """Run `attempt(new_work)` in float32 and, if a product left that range, again in float64.
-
-    So `attempt` must not change its inputs.
-    """
-    words, probes = len(lists.cells.word), len(lists.probes.salt)
-    for dtype, limit in ((np.float32, 1e25), (np.float64, 1e280)):
-        failed = np.zeros(1, np.bool_)
-
-        def new_work(dtype: type = dtype, limit: float = limit, failed: Any = failed) -> Work:
-            sums = (
-                _aligned(size, dtype) for size in (lists.cells.size, words // LANES, words // TILE)
-            )
-            keys, found = np.zeros(probes, np.uint64), np.zeros((probes, 2), np.int64)
-            return Work(*sums, keys, found, np.array([1 / limit, limit]), failed)  # type: ignore[call-arg]
-
-        attempt(new_work)
-        if not failed[0]:
-            return
-    raise DivergedError("the weights are so large that their products overflow")
+    with_enough_range(attempt)
 
 
 @inner
@@ -93,6 +105,16 @@ def _multiply_sparse(
 ) -> None:
     for i in range(len(factor)):
         cells[cell[i]] *= factor[i]
+
+
+@inner
+def _multiply_by_class(
+    tile: Floats, cells: Floats, class_cell: NDArray[np.uint32], gathered: Floats
+) -> None:
+    for i in range(TILE):
+        gathered[i] = cells[class_cell[i]]
+    for i in range(TILE):
+        tile[i] *= gathered[i]
 
 
 @inner
@@ -146,7 +168,10 @@ def weigh(lists: Lists, work: Work, row: Row, position: int) -> tuple[float, flo
         if size != lists.dense_size[probe]:
             _multiply_sparse(cells, lists.cell[first:], lists.factor[first : first + size])
         elif lists.first_cell[probe]:
-            _multiply_dense(cells[words:], lists.factor[first : first + size])
+            _multiply_dense(cells[lists.first_cell[probe] :], lists.factor[first : first + size])
+    for class_cell in lists.cells.other_class:
+        for at in range(0, words, TILE):
+            _multiply_by_class(cells[at:], cells, class_cell[at:], work.gathered)
 
     for block in range(len(work.blocks)):
         work.blocks[block] = cells[lists.cells.block_class[block]]
@@ -194,5 +219,5 @@ def choose(lists: Lists, work: Work, target: float) -> int:
 @inner
 def mass_of(lists: Lists, work: Work, word: int) -> float:
     """The mass that `weigh` gave to one word, or to the end symbol."""
-    class_cell = len(lists.cells.word) + lists.symbols[1, word]
+    class_cell = len(lists.cells.word) + lists.symbols[CLASS, word]
     return float(work.cells[lists.cells.of_word[word]]) * work.cells[class_cell]

@@ -1,7 +1,7 @@
 """The feature set: which instances of the templates have weights, and where they occur in text.
 
-With V words and C classes, the end symbol is word V in class C, and the start symbol is word V + 1
-in class C + 1. Features are numbered from 1. Number 0 stands for no feature, and its weight is 0.
+Each level numbers its own symbols, with the end and then the start after the rest: with V words,
+those are words V and V + 1. Features are numbered from 1. Number 0 is no feature, and has weight 0.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,13 +15,12 @@ from ebm_lm.compiled import inner, kernel
 from ebm_lm.errors import require
 from ebm_lm.storage import Arrays, stored_array
 from ebm_lm.tdrf.table import Row, Table, empty_table, find, group, insert, start_probes
-from ebm_lm.tdrf.templates import CLASS, WORD, Probes, Template, make_probes
+from ebm_lm.tdrf.templates import LEVELS, WORD, Probes, Template, make_probes
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.threads import map_threads, run_ranges
 
 Weights = NDArray[np.float32]  # (1 + feature,)
 
-WEIGHT_LIMIT = 60.0  # its exp still fits a float32
 MAX_CLASSES = 5000
 _PIECE_TOKENS = 1 << 19
 _MEMO_BITS = 15
@@ -37,7 +36,7 @@ class Index(NamedTuple):
 
 
 class Features:
-    """`instances[t]` is (slot, feature): the symbols of template t's features."""
+    """`classes` is (level above the word, word). `instances[t]` is template t's (slot, feature)."""
 
     def __init__(
         self,
@@ -46,10 +45,10 @@ class Features:
         instances: Sequence[NDArray[np.int32]],
     ) -> None:
         self.templates, self.classes, self.instances = list(templates), classes, list(instances)
-        self.end, self.start = len(classes), len(classes) + 1
-        self.class_count = int(classes.max()) + 1
-        marks = [self.class_count, self.class_count + 1]
-        self.symbols = np.array([np.arange(self.start + 1), np.append(classes, marks)], np.int32)
+        self.end, self.start = classes.shape[1], classes.shape[1] + 1
+        levels = np.vstack([np.arange(self.end), classes])
+        marks = levels.max(axis=1, keepdims=True) + np.array([1, 2])
+        self.symbols = np.hstack([levels, marks]).astype(np.int32)
         # Template t has the features from bounds[t] up to bounds[t + 1].
         self.bounds = np.cumsum([1, *(columns.shape[1] for columns in self.instances)])
         self.size = int(self.bounds[-1])  # of a weight vector
@@ -63,7 +62,6 @@ class Features:
         blank = cls(templates, classes, [])
         marked = blank.mark(text)
         position = np.arange(len(marked.tokens)) - np.repeat(marked.offsets[:-1], marked.lengths)
-        streams = blank.symbols[:, marked.tokens]
 
         def instances(template: Template) -> NDArray[np.int32]:
             if template.levels == [WORD]:
@@ -72,7 +70,7 @@ class Features:
             for offsets in template.placements:
                 ends = np.flatnonzero(position >= max(1, -offsets[0]))
                 slots = zip(template.levels, offsets, strict=True)
-                seen.append([streams[level][ends + offset] for level, offset in slots])
+                seen.append([blank.symbols[level][marked.tokens[ends + at]] for level, at in slots])
             columns = np.concatenate(seen, axis=1)
             numbers, firsts = group(template.keys(columns))
             columns = columns[:, firsts[np.bincount(numbers) >= template.cutoff]]
@@ -86,7 +84,7 @@ class Features:
     @classmethod
     def from_arrays(cls, templates: Sequence[Template], words: int, arrays: Arrays) -> Self:
         """Rebuild saved features, checking all that kernels rely on."""
-        classes = stored_array(arrays, "classes", np.int32, (words,), MAX_CLASSES)
+        classes = stored_array(arrays, "classes", np.int32, (len(LEVELS) - 1, words), MAX_CLASSES)
         blank, instances = cls(templates, classes, []), []
         for number, template in enumerate(templates):
             name, levels = f"instances_{number}", template.levels
@@ -114,7 +112,7 @@ class Features:
 
     def symbol_count(self, level: int) -> int:
         """How many symbols a slot of this level has, with the end and the start."""
-        return (self.class_count if level == CLASS else self.end) + 2
+        return int(self.symbols[level, -1]) + 1
 
     def mark(self, text: Sentences) -> Sentences:
         """Put the start and end symbols around each sentence."""

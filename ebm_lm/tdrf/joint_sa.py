@@ -11,15 +11,16 @@ from ebm_lm.compiled import kernel
 from ebm_lm.storage import Arrays
 from ebm_lm.tdrf.chains import Chains, Jumped, jump, sweep
 from ebm_lm.tdrf.features import Features, Weights
-from ebm_lm.tdrf.lists import build_lists, set_weights
+from ebm_lm.tdrf.lists import Lists, build_lists, set_weights
 from ebm_lm.tdrf.particles import draw_sentences, resample
 from ebm_lm.tdrf.penalty import check_weights
+from ebm_lm.tdrf.proposal import make_proposal
 from ebm_lm.text.sentences import Sentences
 
-_KEYS = ("weights", "gaps", "overlap", "rows", "lengths")
+_KEYS = ("weights", "lookahead", "gaps", "overlap", "rows", "lengths")
 _UNIFORM_SHARE = 0.15  # of the sampling prior, so that every length has chains
 _LEAST_SCALE = 0.25  # times the mean, for features whose count hardly varies within a length
-_SPARE_PARTICLES = 3
+_SPARE_PARTICLES = 2
 _LEAST_PARTICLES = 100
 _SETTLING_WORDS = 5  # jumps depend on a sentence's last few words alone
 
@@ -29,19 +30,22 @@ class SaState:
     """All that changes from step to step."""
 
     weights: Weights
+    lookahead: Weights  # see `proposal`
     gaps: NDArray[np.float64]  # (longest,) zeta(l + 1) - zeta(l)
     overlap: NDArray[np.float64]  # (longest,) running mean of the flows up and down across a gap
     chains: Chains
 
     def arrays(self, name: str) -> Arrays:
         """A copy, under keys that begin with `name`."""
-        arrays = self.weights, self.gaps, self.overlap, *self.chains
+        arrays = self.weights, self.lookahead, self.gaps, self.overlap, *self.chains
         return {f"{name}.{key}": array.copy() for key, array in zip(_KEYS, arrays, strict=True)}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, name: str) -> Self:
-        weights, gaps, overlap, *chains = (arrays[f"{name}.{key}"].copy() for key in _KEYS)
-        return cls(weights, gaps, overlap, Chains(*chains))
+        weights, lookahead, gaps, overlap, *chains = (
+            arrays[f"{name}.{key}"].copy() for key in _KEYS
+        )
+        return cls(weights, lookahead, gaps, overlap, Chains(*chains))
 
 
 class JointSa:
@@ -54,6 +58,7 @@ class JointSa:
     def __init__(
         self,
         features: Features,
+        forward: Lists,
         text: Sentences,
         precisions: Weights,
         longest: int,
@@ -61,7 +66,7 @@ class JointSa:
         length_control: bool = True,
     ) -> None:
         self.features, self.longest, self.length_control = features, longest, length_control
-        self.lists = build_lists(features, both_sides=True)
+        self.forward, self.lists = forward, build_lists(features, both_sides=True)
         self.data_mean, variance = moments(features, text)
         self.l2 = precisions / np.float32(text.size)
         least = _LEAST_SCALE * np.minimum(self.data_mean, 1)
@@ -72,17 +77,28 @@ class JointSa:
         self.sampling_prior = (1 - _UNIFORM_SHARE) * raised / raised.sum()
         self.sampling_prior += _UNIFORM_SHARE / len(raised)
 
-    def start(self, weights: Weights, chains: int, rng: np.random.Generator) -> SaState:
+    def start(
+        self, weights: Weights, lookahead: Weights, chains: int, rng: np.random.Generator
+    ) -> SaState:
         """Draw chains from the particle filter, and a straight-line zeta from their own jumps."""
         set_weights(self.lists, weights)
         prior = self.sampling_prior if self.length_control else self.data_lengths
-        drawn = self._draw(resample(prior, chains, rng).astype(np.int64), rng)
+        drawn = self._draw(weights, lookahead, resample(prior, chains, rng).astype(np.int64), rng)
         first = jump(self.lists, self.features.index, weights, drawn, np.zeros(len(prior)), rng)
         slope = (first.up.mean() + np.nanmean(first.down)) / 2
-        return SaState(weights.copy(), np.full(self.longest, slope), np.ones(self.longest), drawn)
+        return SaState(
+            weights.copy(), lookahead, np.full(self.longest, slope), np.ones(self.longest), drawn
+        )
 
-    def _draw(self, lengths: NDArray[np.int64], rng: np.random.Generator) -> Chains:
-        text = draw_sentences(self.lists, lengths, rng, _SPARE_PARTICLES, _LEAST_PARTICLES)
+    def _draw(
+        self,
+        weights: Weights,
+        lookahead: Weights,
+        lengths: NDArray[np.int64],
+        rng: np.random.Generator,
+    ) -> Chains:
+        proposal = make_proposal(self.features, self.forward, weights, lookahead)
+        text = draw_sentences(proposal, lengths, rng, _SPARE_PARTICLES, _LEAST_PARTICLES)
         return Chains.of(self.features, text, self.longest)
 
     def zeta(self, state: SaState) -> NDArray[np.float64]:
@@ -105,7 +121,7 @@ class JointSa:
         """
         rows, lengths = state.chains
         if len(chosen := rng.permutation(len(lengths))[: round(refresh * len(lengths))]):
-            rows[chosen] = self._draw(lengths[chosen], rng).rows
+            rows[chosen] = self._draw(state.weights, state.lookahead, lengths[chosen], rng).rows
         chains = sweep(self.lists, state.chains, rng, _SETTLING_WORDS if settling else None)
         log_bias = np.zeros(self.longest + 1)
         if self.length_control:

@@ -1,6 +1,5 @@
 """The same features as a softmax model of the next word, which has exact gradients."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from ebm_lm.compiled import inner, kernel, prefetch
 from ebm_lm.tdrf.conditional import (
     Floats,
+    NewWork,
     Work,
     choose,
     run_conditionals,
@@ -93,28 +93,29 @@ def _generate(
             rows[i, at] = choose(lists, work, target)
 
 
-def expected_counts(features: Features, lists: Lists, marked: Sentences) -> Weights:
+def expected_counts(features: Features, lists: Lists, marked: Sentences) -> tuple[Weights, float]:
     """Return each feature's count if every token were redrawn from its next-word distribution.
 
-    Sums are in fixed point, so that they do not depend on how threads share the work. Rounding is
+    Also return the sum of log Z(history). Counts are summed in fixed point, so that they do not depend on how threads share the work. Rounding is
     dithered, so that small probabilities still add up.
     """
     tied = max(len(template.placements) for template in features.templates)
     scale = 2.0**30 / (len(marked.tokens) * tied)
     histories, threads = _histories(lists, marked), thread_count()
+    log_z = np.empty(len(histories.stops))
     sums = np.empty((threads, len(lists.factor)), np.int32)
 
-    def attempt(new_work: Callable[[], Work]) -> None:
+    def attempt(new_work: NewWork) -> None:
         def one_part(part: int) -> None:
             sums[part] = 0
-            _expect(part, threads, lists, new_work(), histories, scale, sums[part])
+            _expect(part, threads, lists, new_work(lists), histories, scale, sums[part], log_z)
 
         map_threads(one_part, range(threads))
 
-    with_enough_range(lists, attempt)
+    with_enough_range(attempt)
     counts = np.zeros(features.size, np.float32)
     run_ranges(_collect, sums.shape[1], sums, lists.feature, scale, counts, grain=1 << 16)
-    return counts
+    return counts, float(log_z.sum())
 
 
 @kernel
@@ -158,6 +159,9 @@ def _to_fixed_point(
     for tile in range(len(work.tiles)):
         scales = work.blocks[tile * TILE_BLOCKS :]
         _round_tile(cells[tile * TILE :], scales, np.float32(dither), shares[tile * TILE :])
+    for class_cells in lists.cells.other_class:
+        for i in range(words):
+            shares[class_cells[i]] += shares[i]
 
 
 @inner
@@ -183,12 +187,14 @@ def _expect(
     histories: Histories,
     scale: float,
     sums: NDArray[np.int32],
+    log_z: Floats,
 ) -> None:
     """Threads take turns at runs of histories, since a frequent word's cost more."""
     shares = np.zeros(lists.cells.size, np.int32)
     for i in range(len(histories.stops)):
         if i // _RUN % parts == part:
             total, end = _weigh_next(lists, work, histories, i)
+            log_z[i] = np.log(total + end)
             _to_fixed_point(lists, work, end, scale / (total + end), i * _GOLDEN % 1, shares)
             _spread(lists, work, shares, sums)
 

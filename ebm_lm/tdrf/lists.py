@@ -5,7 +5,8 @@ which stands for a candidate word or class, and the factor exp(weight) that it g
 
 Word cells come in blocks of `LANES` words of one class, and blocks in tiles. A block's lanes lie
 `TILE_BLOCKS` cells apart, so the processor sums a whole tile's blocks with vector additions. Class
-cells follow the word cells. A list that touches many of its cells is stored dense: one entry for
+cells follow the word cells, level by level. Only the classes `c` get blocks: each further level
+costs a pass over the words. A list that touches many of its cells is stored dense: one entry for
 each cell, in order.
 """
 
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from ebm_lm.compiled import kernel
 from ebm_lm.tdrf.features import Features, Weights
 from ebm_lm.tdrf.table import Table, empty_table, group, insert
-from ebm_lm.tdrf.templates import WORD, Probes, make_probes
+from ebm_lm.tdrf.templates import CLASS, WORD, Probes, make_probes
 from ebm_lm.threads import map_threads, run_ranges
 
 LANES = 16
@@ -30,6 +31,7 @@ _DENSE_SHARE = 4  # a list is dense if it touches one cell in this many
 class Cells(NamedTuple):
     word: NDArray[np.int32]  # (word cell,) its word, or -1 for padding
     block_class: NDArray[np.uint32]  # (block,) the class cell of its words
+    other_class: NDArray[np.uint32]  # (further level, word cell) the cell of its class there
     of_word: NDArray[np.int32]  # (word + end,) its cell
     end_block: int
     size: int  # of word and class cells together
@@ -49,8 +51,9 @@ class Lists(NamedTuple):
     factor: NDArray[np.float32]  # (entry,)
 
 
-def _arrange_cells(features: Features) -> Cells:
-    classes = features.symbols[1, : features.start]
+def _arrange_cells(features: Features, levels: set[int]) -> tuple[Cells, NDArray[np.int64]]:
+    """Make cells for the words, their classes and these `levels`. Also return each level's first."""
+    classes = features.symbols[CLASS, : features.start]
     order = np.argsort(classes, kind="stable")
     sizes = np.bincount(classes)
     blocks = -(-sizes // LANES)
@@ -62,20 +65,27 @@ def _arrange_cells(features: Features) -> Cells:
     word[of_word] = np.arange(len(order))
     block_class = np.full(len(word) // LANES, len(word), np.uint32)
     block_class[block] = len(word) + classes[order]
-    return Cells(word, block_class, of_word, int(block[-1]), len(word) + -(-len(sizes) // 16) * 16)
+    counts = (features.symbols[:, features.end] // 16 + 1) * 16
+    counts[WORD] = len(word)
+    counts[[level for level in range(CLASS + 1, len(counts)) if level not in levels]] = 0
+    firsts = np.cumsum([0, *counts])
+    others = sorted(levels - {WORD, CLASS})
+    other_class = (firsts[others, None] + features.symbols[others][:, np.maximum(word, 0)]).astype(
+        np.uint32, order="C"
+    )
+    return Cells(word, block_class, other_class, of_word, int(block[-1]), int(firsts[-1])), firsts
 
 
 def build_lists(features: Features, *, both_sides: bool) -> Lists:
     """Index every slot, or only the last slots, which is enough for next-word distributions."""
-    cells = _arrange_cells(features)
     views = [
         (number, slot)
         for number, template in enumerate(features.templates)
         for slot in range(0 if both_sides else len(template.levels) - 1, len(template.levels))
     ]
-    on_words = np.array([features.templates[number].levels[slot] == WORD for number, slot in views])
-    first_cell = np.where(on_words, 0, len(cells.word))
-    dense_size = np.where(on_words, len(cells.word), cells.size - len(cells.word))
+    levels = [features.templates[number].levels[slot] for number, slot in views]
+    cells, firsts = _arrange_cells(features, set(levels))
+    first_cell, dense_size = firsts[levels], np.diff(firsts)[levels]
 
     def one_view(view: int) -> tuple[NDArray[np.uint64], NDArray[np.int64], NDArray[np.uint32]]:
         number, slot = views[view]
@@ -83,14 +93,14 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
         start_symbol = features.symbol_count(template.levels[slot]) - 1
         kept = np.flatnonzero(columns[slot] != start_symbol)
         keys, candidates = template.keys(columns, slot)[kept], columns[slot][kept]
-        owners, firsts = group(keys)
-        sizes = np.bincount(owners, minlength=len(firsts))
+        owners, examples = group(keys)
+        sizes = np.bincount(owners, minlength=len(examples))
         sizes[(sizes * _DENSE_SHARE >= dense_size[view]) | (view == 0)] = dense_size[view]
         entries = np.zeros((2, sizes.sum()), np.uint32)
-        places = cells.of_word[candidates] if on_words[view] else candidates
+        places = cells.of_word[candidates] if levels[view] == WORD else candidates
         ids = kept + features.bounds[number]
         _fill(owners, places, ids, sizes, first_cell[view], dense_size[view], entries)
-        return keys[firsts], sizes, entries
+        return keys[examples], sizes, entries
 
     parts = map_threads(one_view, range(len(views)))
     table, first = empty_table(sum(len(keys) for keys, _, _ in parts)), 0
@@ -125,7 +135,7 @@ def set_weights(lists: Lists, weights: Weights) -> Lists:
 
 def cache_order(lists: Lists, previous: NDArray[np.int32]) -> NDArray[np.int64]:
     """Sort positions by the class and word before them, whose lists are then read while cached."""
-    keys = lists.symbols[1, previous].astype(np.int64) << 21 | previous  # MAX_TYPES < 2^21
+    keys = lists.symbols[CLASS, previous].astype(np.int64) << 21 | previous  # MAX_TYPES < 2^21
     return np.sort(keys << 28 | np.arange(len(keys))) & ((1 << 28) - 1)  # quicker than argsort
 
 

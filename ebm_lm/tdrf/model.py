@@ -11,16 +11,18 @@ from ebm_lm.errors import require
 from ebm_lm.lengths import LengthPrior
 from ebm_lm.model import Exactness, WordModel
 from ebm_lm.storage import Arrays, stored_array
-from ebm_lm.tdrf.features import WEIGHT_LIMIT, Features, Weights
+from ebm_lm.tdrf.features import Features, Weights
 from ebm_lm.tdrf.lists import Lists, build_lists, set_weights
 from ebm_lm.tdrf.normaliser import Normaliser
 from ebm_lm.tdrf.particles import draw_sentences
+from ebm_lm.tdrf.penalty import in_range
+from ebm_lm.tdrf.proposal import Proposal, make_proposal
 from ebm_lm.tdrf.smc import SUSPECTS
 from ebm_lm.tdrf.templates import Template, checked
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.text.vocabulary import Vocabulary
 
-_SPARE_PARTICLES = 16
+_SPARE_PARTICLES = 8
 _PARTICLE_STEPS = 100_000  # a small request still gets a filter of this many
 
 
@@ -29,6 +31,7 @@ class Tdrf(WordModel):
     vocabulary: Vocabulary = field()
     features: Features
     weights: Weights
+    lookahead: Weights  # the part of the weights that particle filters pay late
     prior: LengthPrior
     normaliser: Normaliser
     zeta: NDArray[np.float64]  # SA's own estimate of log Z(l). Scores do not use it.
@@ -46,8 +49,9 @@ class Tdrf(WordModel):
         return self.normaliser.method
 
     @cached_property
-    def forward_lists(self) -> Lists:
-        return set_weights(build_lists(self.features, both_sides=False), self.weights)
+    def proposal(self) -> Proposal:
+        forward = build_lists(self.features, both_sides=False)
+        return make_proposal(self.features, forward, self.weights, self.lookahead)
 
     @cached_property
     def lists(self) -> Lists:
@@ -69,7 +73,7 @@ class Tdrf(WordModel):
     def draw(self, count: int, length: int | None, rng: np.random.Generator) -> Sentences:
         lengths = self._draw_lengths(count, rng) if length is None else np.full(count, length)
         least = min(max(_PARTICLE_STEPS // (1 + int(lengths.max())), 64), 4000)
-        return draw_sentences(self.forward_lists, lengths, rng, _SPARE_PARTICLES, least)
+        return draw_sentences(self.proposal, lengths, rng, _SPARE_PARTICLES, least)
 
     def pack(self) -> tuple[dict[str, Any], Arrays]:
         metadata = {
@@ -81,6 +85,7 @@ class Tdrf(WordModel):
             "classes": self.features.classes,
             **{f"instances_{n}": columns for n, columns in enumerate(self.features.instances)},
             "weights": self.weights,
+            "lookahead": self.lookahead,
             **self.prior.arrays(),
             "log_z": self.normaliser.repeats,
             "zeta": self.zeta,
@@ -94,11 +99,12 @@ class Tdrf(WordModel):
     ) -> Self:
         templates = checked(Template(str(a), int(b)) for a, b in metadata["templates"])
         features = Features.from_arrays(templates, len(vocabulary), arrays)
-        weights = stored_array(arrays, "weights", np.float32, (features.size,))
-        require(
-            weights[0] == 0 and -WEIGHT_LIMIT < weights.min() <= weights.max() < WEIGHT_LIMIT,
-            "a weight is out of range",
-        )
+        vectors = []
+        for name in ("weights", "lookahead"):
+            vector = stored_array(arrays, name, np.float32, (features.size,))
+            require(vector[0] == 0 and in_range(vector), f"{name} is out of range")
+            vectors.append(vector)
+        weights, lookahead = vectors
         normaliser = Normaliser.from_arrays(metadata["normaliser"], arrays)
         words = stored_array(arrays, "suspect_words", np.int32, (None,), len(vocabulary))
         lengths = stored_array(arrays, "suspect_lengths", np.int64, (None,), len(words) + 1)
@@ -109,6 +115,7 @@ class Tdrf(WordModel):
             vocabulary,
             features,
             weights,
+            lookahead,
             LengthPrior.from_arrays(arrays),
             normaliser,
             stored_array(arrays, "zeta", np.float64, (normaliser.longest + 1,)),

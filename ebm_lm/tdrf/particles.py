@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from ebm_lm.compiled import kernel
 from ebm_lm.tdrf.conditional import Work, choose, run_conditionals, weigh
+from ebm_lm.tdrf.features import Index, Weights, score_at
 from ebm_lm.tdrf.lists import Lists, cache_order
+from ebm_lm.tdrf.proposal import Proposal
 from ebm_lm.text.sentences import Sentences
 
 # Next words are drawn while the distribution is at hand, before the offspring are known.
@@ -31,7 +33,7 @@ class Generation(NamedTuple):
 
 
 def generations(
-    lists: Lists,
+    proposal: Proposal,
     counts: NDArray[np.int64],
     rng: np.random.Generator,
     guides: Sentences = NO_GUIDES,
@@ -40,19 +42,17 @@ def generations(
 
     With `guides` this is conditional SMC: particle i is made to follow guide i to its last word.
     """
-    reach = -int(lists.probes.first.min())
-    start = len(lists.cells.of_word)
-    # A window is a prefix's last `reach` symbols, and the open position.
-    windows = np.full((counts[0], reach + 1), start, np.int32)
+    lists, index, lookahead = proposal
+    # A window is a prefix's last `reach + 1` symbols, and the end symbol.
+    end = len(lists.cells.of_word) - 1
+    windows = np.tile(np.array([end + 1] * (proposal.reach + 1) + [end], np.int32), (counts[0], 1))
     parents = words = np.zeros(counts[0], np.int32)
     log_prefixes = 0.0
     for length, count in enumerate(counts):
         masses, children = np.empty((2, count)), np.empty((count, _CHILDREN), np.int32)
-        skip, uniforms = max(0, reach - length - 1), rng.random(count)
-        order = cache_order(lists, words)
-        run_conditionals(
-            _extend, count, lists, windows, skip, order, uniforms, masses, children, grain=64
-        )
+        skip, order = max(0, windows.shape[1] - length - 2), cache_order(lists, words)
+        arguments = index, lookahead, windows, skip, order, rng.random(count), masses, children
+        run_conditionals(_extend, count, lists, *arguments, grain=64)
         yield Generation(log_prefixes + np.log(masses[1].mean()), masses[1], parents, words)
         if length + 1 == len(counts):
             return
@@ -66,9 +66,9 @@ def generations(
             order = np.insert(order, guided - np.arange(len(guided)), displaced)
             parents, words = parents[order], words[order]
             parents[guided], words[guided] = guided, guides.tokens[guides.offsets[guided] + length]
-        windows[:, :-1] = windows[:, 1:]
+        windows[:, :-2] = windows[:, 1:-1]
         windows = windows.take(parents, axis=0)
-        windows[:, max(0, reach - 1)] = words
+        windows[:, -2] = words
 
 
 def resample(
@@ -86,6 +86,8 @@ def _extend(
     stop: int,
     lists: Lists,
     work: Work,
+    index: Index,
+    lookahead: Weights,
     windows: NDArray[np.int32],
     skip: int,
     order: NDArray[np.int64],
@@ -94,7 +96,7 @@ def _extend(
     children: NDArray[np.int32],
 ) -> None:
     """Weigh each prefix, and draw its children one from each equal share of its distribution."""
-    total = end = 0.0
+    total = going_on = ending = 0.0
     for i in range(start, stop):
         particle = order[i]
         row = windows[particle, skip:]
@@ -103,40 +105,45 @@ def _extend(
             same = same and row[at] == windows[order[i - 1], skip + at]
         if not same:
             total, end = weigh(lists, work, row, len(row) - 1)
-        masses[0, particle], masses[1, particle] = total, end
+            owed = score_at(index, lookahead, row, len(row) - 2, work.keys)
+            going_on = total * np.exp(owed)
+            ending = end * np.exp(owed + score_at(index, lookahead, row, len(row) - 1, work.keys))
+        masses[0, particle], masses[1, particle] = going_on, ending
         for child in range(_CHILDREN):
             target = (uniforms[particle] + child / _CHILDREN) % 1 * total
             children[particle, child] = choose(lists, work, target)
 
 
 def filter_log_z(
-    lists: Lists,
+    proposal: Proposal,
     counts: NDArray[np.int64],
     rng: np.random.Generator,
     guides: Sentences = NO_GUIDES,
 ) -> NDArray[np.float64]:
     """One estimate of log Z(l) for each l below `len(counts)`."""
-    return np.array([step.log_z for step in generations(lists, counts, rng, guides)])
+    return np.array([step.log_z for step in generations(proposal, counts, rng, guides)])
 
 
 def draw_sentences(
-    lists: Lists, lengths: NDArray[np.int64], rng: np.random.Generator, spare: int, least: int
+    proposal: Proposal, lengths: NDArray[np.int64], rng: np.random.Generator, spare: int, least: int
 ) -> Sentences:
     """Draw a sentence of each given length, with `spare` particles for each and `least` at least.
 
     Sentences from one filter may share a beginning: the fewer the spare particles, the oftener.
     """
     parts = np.split(lengths, range(_SAMPLES_AT_ONCE, len(lengths), _SAMPLES_AT_ONCE))
-    return Sentences.join([_draw(lists, part, rng, spare, least) for part in parts])
+    return Sentences.join([_draw(proposal, part, rng, spare, least) for part in parts])
 
 
 def _draw(
-    lists: Lists, lengths: NDArray[np.int64], rng: np.random.Generator, spare: int, least: int
+    proposal: Proposal, lengths: NDArray[np.int64], rng: np.random.Generator, spare: int, least: int
 ) -> Sentences:
     unfinished = np.cumsum(np.bincount(lengths)[::-1])[::-1]
     particle = np.zeros(len(lengths), np.int32)
     history = []
-    for length, step in enumerate(generations(lists, np.maximum(spare * unfinished, least), rng)):
+    for length, step in enumerate(
+        generations(proposal, np.maximum(spare * unfinished, least), rng)
+    ):
         history.append((step.parents, step.words))
         if len(ending := np.flatnonzero(lengths == length)):
             particle[ending] = rng.permutation(resample(step.ends, len(ending), rng))

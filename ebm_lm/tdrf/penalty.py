@@ -3,9 +3,11 @@
 import numpy as np
 
 from ebm_lm.errors import DivergedError
-from ebm_lm.tdrf.features import WEIGHT_LIMIT, Features, Weights
+from ebm_lm.tdrf.features import Features, Weights
 from ebm_lm.tdrf.settings import PenaltySettings
 from ebm_lm.tdrf.templates import WORD
+
+_LIMIT = 40.0  # the exp of the difference of two such weights still fits a float32
 
 
 def precisions(features: Features, settings: PenaltySettings) -> Weights:
@@ -13,12 +15,16 @@ def precisions(features: Features, settings: PenaltySettings) -> Weights:
     by_template = [
         settings.weight
         * (settings.skip_factor if "-" in template.pattern else 1)
-        * (settings.class_factor if WORD not in template.levels else 1)
+        * settings.class_factor ** sum(level != WORD for level in template.levels)
         for template in features.templates
     ]
     return np.repeat(np.float32([1, *by_template]), np.diff(features.bounds, prepend=0))
 
 
+def in_range(weights: Weights) -> bool:
+    return bool(weights.min() > -_LIMIT and weights.max() < _LIMIT)
+
+
 def check_weights(weights: Weights) -> None:
-    if not (weights.min() > -WEIGHT_LIMIT and weights.max() < WEIGHT_LIMIT):
-        raise DivergedError(f"a weight passed {WEIGHT_LIMIT:.0f}")
+    if not in_range(weights):
+        raise DivergedError(f"a weight passed {_LIMIT:.0f}")

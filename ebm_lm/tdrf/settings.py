@@ -9,9 +9,13 @@ from ebm_lm.tdrf.features import MAX_CLASSES
 from ebm_lm.tdrf.normaliser import LONGEST_LIMIT
 from ebm_lm.tdrf.templates import parse_templates
 
+MAX_PARTICLES = 100_000_000
+
 
 class ClassSettings(Section):
     count: int = Field(default=200, ge=1, le=MAX_CLASSES)
+    broad: int = Field(default=50, ge=1, le=MAX_CLASSES)
+    fine: int = Field(default=600, ge=1, le=MAX_CLASSES)
     file: str | None = None
 
 
@@ -19,36 +23,37 @@ class PenaltySettings(Section):
     """The precision of each weight's Gaussian prior: `weight`, times the factors that apply."""
 
     weight: float = Field(default=0.5, gt=0)
-    skip_factor: float = Field(default=6.0, gt=0)
-    class_factor: float = Field(default=1.0, gt=0)
+    skip_factor: float = Field(default=4.0, gt=0)
+    class_factor: float = Field(default=1.8, gt=0)  # for each slot that is not a word
 
 
 class WarmStartSettings(Section):
     epochs: int = Field(default=4, ge=0)
     batches: int = Field(default=40, ge=1)
-    step_size: float = Field(default=0.3, gt=0)
+    step_size: float = Field(default=0.45, gt=0)
+    calibration_steps: int = Field(default=12, ge=0)
     samples: float = Field(default=2.0, gt=0, le=100)
 
 
 class SaSettings(Section):
-    steps: int = Field(default=40, ge=0)
+    steps: int = Field(default=20, ge=0)
     chains: int = Field(default=2000, ge=10, le=1_000_000)
     step_size: float = Field(default=0.001, gt=0)
     hold: int = Field(default=0, ge=0)
     half_life: float = Field(default=50.0, gt=0)
     refresh: float = Field(default=0.25, ge=0, le=1)
-    validate_every: int = Field(default=20, ge=1)
-    zeta_steps: int = Field(default=100, ge=0)
+    validate_every: int = Field(default=10, ge=1)
+    zeta_steps: int = Field(default=80, ge=0)
 
 
 class SmcSettings(Section):
-    particles: int = Field(default=8000, ge=256)
-    most_particles: int = Field(default=256_000, ge=256, le=100_000_000)
-    tolerance: float = Field(default=0.004, gt=0)
+    particles: int = Field(default=4000, ge=256, le=MAX_PARTICLES)
+    most_particles: int = Field(default=256_000, ge=256, le=MAX_PARTICLES)
+    tolerance: float = Field(default=0.003, gt=0)
 
 
 class TdrfSettings(Settings):
-    templates: str = "w+c+ws+cs+cpw"
+    templates: str = "w+ws+cc+ccc+c-c+c--c+cw+ccw+wc+wwc+fw+fc+ffc+bw+bbw+bbc+bbbc"
     cutoff: int = Field(default=1, ge=1)
     max_length: int = Field(default=100, ge=4, le=LONGEST_LIMIT)
     classes: ClassSettings = ClassSettings()

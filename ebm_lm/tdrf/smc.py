@@ -14,9 +14,9 @@ from ebm_lm.compiled import kernel
 from ebm_lm.lengths import LengthPrior
 from ebm_lm.progress import progress
 from ebm_lm.tdrf.features import Features, Weights
-from ebm_lm.tdrf.lists import Lists
 from ebm_lm.tdrf.normaliser import REPEATS, Normaliser
 from ebm_lm.tdrf.particles import NO_GUIDES, filter_log_z
+from ebm_lm.tdrf.proposal import Proposal
 from ebm_lm.tdrf.settings import SmcSettings
 from ebm_lm.text.sentences import Sentences
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def smc(
-    lists: Lists,
+    proposal: Proposal,
     prior: LengthPrior,
     longest: int,
     particles: int,
@@ -46,12 +46,16 @@ def smc(
     method, rows = "smc" if suspects is None else "reverse", []
     for repeat in progress(range(repeats), f"{method}, {particles:,} particles"):
         guides = NO_GUIDES if suspects is None else suspects.take(slice(repeat, None, repeats))
-        rows.append(filter_log_z(lists, counts, rng, guides))
+        rows.append(filter_log_z(proposal, counts, rng, guides))
     return Normaliser(method, np.array(rows))
 
 
 def settled_smc(
-    lists: Lists, prior: LengthPrior, longest: int, settings: SmcSettings, rng: np.random.Generator
+    proposal: Proposal,
+    prior: LengthPrior,
+    longest: int,
+    settings: SmcSettings,
+    rng: np.random.Generator,
 ) -> tuple[Normaliser, int]:
     """Double the particles until perplexity holds still. Return the last estimate, and its count.
 
@@ -61,10 +65,10 @@ def settled_smc(
     lengths = np.arange(longest + 1)
     share = np.exp(prior.log_prob(lengths))
     share /= share @ (lengths + 1)  # sentences of each length, for each token
-    count, last = settings.particles, smc(lists, prior, longest, settings.particles, rng)
+    count, last = settings.particles, smc(proposal, prior, longest, settings.particles, rng)
     while 2 * count <= settings.most_particles:
         count *= 2
-        before, last = last, smc(lists, prior, longest, count, rng)
+        before, last = last, smc(proposal, prior, longest, count, rng)
         change = abs(share @ (last.smoothed - before.smoothed))
         if max(change, last.margin(share)) <= settings.tolerance:
             break

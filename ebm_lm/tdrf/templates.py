@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from ebm_lm.errors import require
 
-LEVELS = "wc"  # what a slot reads at its position: the word, or the word's class
-WORD, CLASS = range(2)
+# What a slot reads at its position: the word, its class, its broad class, its fine class, its ending.
+LEVELS = "wcbfe"
+WORD, CLASS, BROAD, FINE, ENDING = range(len(LEVELS))
 MAX_SLOTS = 8
 MAX_SPAN = 16
 MAX_PLACEMENTS = 128

@@ -8,21 +8,23 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ebm_lm.errors import DivergedError
 from ebm_lm.lengths import LengthPrior
 from ebm_lm.runs import Run
 from ebm_lm.storage import Arrays
-from ebm_lm.tdrf.classes import cluster, read_classes
+from ebm_lm.tdrf.classes import word_classes
 from ebm_lm.tdrf.features import Features, Weights
 from ebm_lm.tdrf.joint_sa import JointSa, SaState
 from ebm_lm.tdrf.lists import Lists, build_lists, set_weights
 from ebm_lm.tdrf.model import Tdrf, Wsme
 from ebm_lm.tdrf.normaliser import Normaliser
 from ebm_lm.tdrf.penalty import precisions
+from ebm_lm.tdrf.proposal import Proposal, make_proposal
 from ebm_lm.tdrf.settings import TdrfSettings, WsmeSettings
 from ebm_lm.tdrf.smc import AGREEMENT, find_suspects, settled_smc, smc
-from ebm_lm.tdrf.templates import CLASS, parse_templates
+from ebm_lm.tdrf.templates import parse_templates
 from ebm_lm.tdrf.warm_start import Adagrad, WarmStart, unigram_weights
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.text.training_text import TrainingText
@@ -39,7 +41,7 @@ log = logging.getLogger(__name__)
 def train(text: TrainingText, settings: TdrfSettings, run: Run) -> Tdrf:
     trainer = _Trainer(text, settings, run)
     if trainer.resumed.get("stage") != "joint SA":
-        trainer.start_sa(trainer.warm_start())
+        trainer.start_sa(*trainer.warm_start())
     trainer.joint_sa()
     return trainer.finish()
 
@@ -55,21 +57,16 @@ class _Trainer:
         self.longest = max(int(self.train.lengths.max()), _LEAST_LONGEST)
         self.length_control = not isinstance(settings, WsmeSettings)
         templates = parse_templates(settings.templates, settings.cutoff)
-        vocabulary = text.vocabulary
-        if "classes" in self.arrays:
-            classes = self.arrays["classes"]
-        elif settings.classes.file:
-            classes = read_classes(settings.classes.file, vocabulary)
-        else:
-            count = settings.classes.count if any(CLASS in t.levels for t in templates) else 1
-            classes = cluster(self.train, len(vocabulary), count, vocabulary.unknown)
+        classes = self.arrays.get("classes")
+        if classes is None:
+            classes = word_classes(templates, settings.classes, text.vocabulary, self.train)
         self.features = Features.collect(templates, classes, self.train)
-        log.info("%s features, %d classes.", f"{self.features.size - 1:,}", classes.max() + 1)
+        log.info("%s features.", f"{self.features.size - 1:,}")
         self.precisions = precisions(self.features, settings.l2)
 
     @cached_property
     def sa(self) -> JointSa:
-        arguments = self.features, self.train, self.precisions, self.longest
+        arguments = self.features, self.forward, self.train, self.precisions, self.longest
         return JointSa(*arguments, length_control=self.length_control)
 
     @cached_property
@@ -98,10 +95,11 @@ class _Trainer:
                 )
             ) from None
 
-    def warm_start(self) -> Weights:
+    def warm_start(self) -> tuple[Weights, Weights]:
+        """Return the weights, and their lookahead."""
         settings = self.settings.warm_start
         if not settings.epochs:
-            return unigram_weights(self.features, self.train)
+            return unigram_weights(self.features, self.train), np.zeros_like(self.precisions)
         warm = WarmStart(self.features, self.forward, self.train, self.precisions, settings)
         done = self.resumed.get("step", 0)
         state = Adagrad(self.arrays["weights"], self.arrays["squares"]) if done else warm.start()
@@ -113,15 +111,21 @@ class _Trainer:
                     value = warm.perplexity(state.weights, self.text.valid)
                     self.run.record("warm start", step + 1, valid_perplexity_exact=value)
                     self._save({"stage": "warm start", "step": step + 1}, state._asdict())
-            weights, residual = warm.fold(state.weights, self._rng(_FOLD))
+            weights = state.weights
+            if settings.calibration_steps:
+                weights = warm.calibrate(weights, self.text.valid)
+                value = warm.perplexity(weights, self.text.valid)
+                self.run.record("warm start", steps.stop + 1, valid_perplexity_exact=value)
+            lookahead, residual = warm.fold(weights, self._rng(_FOLD))
         self.run.record("regression", 0, residual_nats=residual)
-        return weights
+        return weights + lookahead, lookahead
 
     def _model(self, state: SaState, normaliser: Normaliser, suspects: Sentences) -> Tdrf:
         return (Tdrf if self.length_control else Wsme)(
             self.text.vocabulary,
             self.features,
             state.weights,
+            state.lookahead,
             self.prior,
             normaliser,
             self.sa.zeta(state),
@@ -129,15 +133,18 @@ class _Trainer:
             self.settings.model_dump(mode="json"),
         )
 
+    def _proposal(self, state: SaState) -> Proposal:
+        return make_proposal(self.features, self.forward, state.weights, state.lookahead)
+
     def _perplexity(self, model: Tdrf, normaliser: Normaliser) -> float:
         valid = self.text.valid
         total = replace(model, normaliser=normaliser).score(valid).sum()
         return float(np.exp(min(-total / (len(valid.tokens) + valid.size), 700)))
 
     def _validate(self, state: SaState, step: int) -> float:
-        lists, rng = set_weights(self.forward, state.weights), self._rng(_VALIDATE, step)
+        proposal, rng = self._proposal(state), self._rng(_VALIDATE, step)
         particles = self.settings.smc.particles
-        normaliser = smc(lists, self.prior, self.longest, particles, rng, repeats=2)
+        normaliser = smc(proposal, self.prior, self.longest, particles, rng, repeats=2)
         model = self._model(state, normaliser, Sentences.from_lengths([], []))
         values = {"valid_perplexity_smc": self._perplexity(model, normaliser)}
         if step and self.length_control:
@@ -145,10 +152,10 @@ class _Trainer:
         self.run.record("joint SA", step, **values)
         return values["valid_perplexity_smc"]
 
-    def start_sa(self, weights: Weights) -> None:
+    def start_sa(self, weights: Weights, lookahead: Weights) -> None:
         chains = min(self.settings.sa.chains, max(_LEAST_CHAINS, self.train.size))
         with self._explaining("warm_start.step_size"):
-            state = self.sa.start(weights, chains, self._rng(_CHAINS))
+            state = self.sa.start(weights, lookahead, chains, self._rng(_CHAINS))
             value = self._validate(state, 0)
         progress = {"stage": "joint SA", "step": 0, "kept": [[0, value]]}
         self._save(progress, state.arrays("now") | state.arrays("0"))
@@ -184,20 +191,25 @@ class _Trainer:
         unigrams = unigram_weights(self.features, self.train)
         for share in _SHRINK:
             weights = unigrams + np.float32(share) * (state.weights - unigrams)
-            shrunk = self.sa.start(weights, len(state.chains.lengths), self._rng(_CHAINS))
+            shrunk = self.sa.start(
+                weights,
+                np.float32(share) * state.lookahead,
+                len(state.chains.lengths),
+                self._rng(_CHAINS),
+            )
             yield f"SA step 0, shrunk to {share:.0%} of its distance from unigrams", shrunk
 
     def finish(self) -> Tdrf:
         """Normalise the best checkpoint on which SMC and the reverse check agree."""
         notes = []
         for name, state in self._candidates():
-            lists, rng = set_weights(self.forward, state.weights), self._rng(_FINAL)
+            proposal, rng = self._proposal(state), self._rng(_FINAL)
             normaliser, particles = settled_smc(
-                lists, self.prior, self.longest, self.settings.smc, rng
+                proposal, self.prior, self.longest, self.settings.smc, rng
             )
             suspects = find_suspects(self.features, state.weights, self.train, normaliser)
             model = self._model(state, normaliser, suspects)
-            reverse = smc(lists, self.prior, self.longest, particles, rng, suspects)
+            reverse = smc(proposal, self.prior, self.longest, particles, rng, suspects)
             low, high = self._perplexity(model, normaliser), self._perplexity(model, reverse)
             if abs(high / low - 1) <= AGREEMENT:
                 break
@@ -217,7 +229,7 @@ class _Trainer:
         self.run.report |= report | {"particles": particles, "notes": notes}
         return model
 
-    def _settle_zeta(self, state: SaState) -> Any:
+    def _settle_zeta(self, state: SaState) -> NDArray[np.float64]:
         """Go on with SA for zeta alone, so that it is that of the weights that were kept."""
         set_weights(self.sa.lists, state.weights)
         for step in self.run.progress(range(self.settings.sa.zeta_steps), "zeta"):

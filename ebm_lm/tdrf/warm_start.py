@@ -6,6 +6,7 @@ import numpy as np
 
 from ebm_lm.compiled import inner
 from ebm_lm.progress import progress
+from ebm_lm.tdrf.calibration import calibrate
 from ebm_lm.tdrf.features import Features, Weights
 from ebm_lm.tdrf.left_to_right import expected_counts, generate, log_normalisers
 from ebm_lm.tdrf.lists import Lists, set_weights
@@ -15,7 +16,7 @@ from ebm_lm.tdrf.settings import WarmStartSettings
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.threads import run_ranges
 
-_FIRST_SQUARES = 0.1  # damps Adagrad's first steps on features that the batch did not hold
+_FIRST_SQUARES = 2.0  # damps Adagrad's first steps on features that the batch did not hold
 _LEAST_SAMPLES = 2000
 _SAMPLES_AT_ONCE = 20_000
 
@@ -51,17 +52,22 @@ class WarmStart:
         return Adagrad(unigram_weights(self.features, self.text), squares)
 
     def learn(self, state: Adagrad, step: int, seed: int) -> None:
-        """Take step number `step`, on one batch. The step size falls in a straight line."""
+        """Take step number `step`, on one batch. The step size falls over the second half."""
         epoch, batch = divmod(step, self.batches)
         order = np.random.default_rng([seed, epoch]).permutation(self.text.size)
         text = self.text.take(order[batch :: self.batches])
         set_weights(self.lists, state.weights)
         observed = self.features.count(text)
-        expected = expected_counts(self.features, self.lists, self.features.mark(text))
-        size = self.settings.step_size * (1 - step / (self.settings.epochs * self.batches))
+        expected, _ = expected_counts(self.features, self.lists, self.features.mark(text))
+        left = 1 - step / (self.settings.epochs * self.batches)
+        size = self.settings.step_size * min(1, 2 * left)
         arguments = state, observed, expected, self.l2, np.float32(size)
         run_ranges(_adagrad, self.features.size, *arguments, grain=1 << 16)
         check_weights(state.weights)
+
+    def calibrate(self, weights: Weights, valid: Sentences) -> Weights:
+        counts, steps = self.features.count(self.text), self.settings.calibration_steps
+        return calibrate(self.features, self.lists, weights, counts, valid, steps)
 
     def perplexity(self, weights: Weights, text: Sentences) -> float:
         """The left-to-right model's exact perplexity."""
@@ -71,7 +77,7 @@ class WarmStart:
         return float(np.exp(-total / (len(text.tokens) + text.size)))
 
     def fold(self, weights: Weights, rng: np.random.Generator) -> tuple[Weights, float]:
-        """Return the random field's weights, and the residual of the regression in nats."""
+        """Return the lookahead, which makes `weights` a random field, and the residual in nats."""
         set_weights(self.lists, weights)
         count = max(round(self.settings.samples * self.text.size), _LEAST_SAMPLES)
         longest = int(self.text.lengths.max())
@@ -80,8 +86,7 @@ class WarmStart:
             for done in progress(range(0, count, _SAMPLES_AT_ONCE), "sampling")
         ]
         marked, log_z = Sentences.join([a for a, _ in parts]), np.concatenate([b for _, b in parts])
-        change, residual = fold_normalisers(self.features, marked, log_z, rng)
-        return weights + change, residual
+        return fold_normalisers(self.features, marked, log_z, rng)
 
 
 @inner

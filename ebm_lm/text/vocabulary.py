@@ -90,6 +90,10 @@ class Vocabulary:
         digest = xxhash.xxh3_64_hexdigest(lookup.utf8(" ".join(sorted(self.words))).data)
         return f"{len(self)}-{self.unit}-{digest[:8]}"
 
+    def split(self, sentence: str) -> list[str]:
+        """The words that `encode` finds, as they are written."""
+        return [word for word in _one_text([sentence], self.unit).split() if word not in MARKERS]
+
     def encode(self, sentences: Sequence[str]) -> Sentences:
         """Split at white space, drop `<s>` and `</s>`, and give other words the unknown id."""
         text = lookup.utf8(_one_text(sentences, self.unit))

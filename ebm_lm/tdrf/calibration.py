@@ -1,0 +1,58 @@
+"""Regularisation by template and count, fitted to validation text.
+
+One Gaussian prior cannot suit both a word pair and a class 4-gram that were each seen once. So
+after training, the weights of each template and range of counts are scaled together.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from ebm_lm.tdrf.features import Features, Weights
+from ebm_lm.tdrf.left_to_right import expected_counts
+from ebm_lm.tdrf.lists import Lists, set_weights
+from ebm_lm.text.sentences import Sentences
+
+_COUNT_EDGES = (2, 3, 6, 20)
+_PRIOR = 10.0  # the precision of each scale around 1, which decides where the text says little
+_MOST_TOKENS = 40_000
+
+
+def calibrate(
+    features: Features,
+    lists: Lists,
+    weights: Weights,
+    counts: Weights,
+    valid: Sentences,
+    steps: int,
+) -> Weights:
+    """Return the scaled weights that the left-to-right model likes best on `valid`.
+
+    `counts` are those of the training text. Word unigrams are left as they are.
+    """
+    text = valid.take(slice(None, None, 1 + len(valid.tokens) // _MOST_TOKENS))
+    marked, observed = features.mark(text), features.count(text)
+    ranges = len(_COUNT_EDGES) + 1
+    firsts = np.arange(-1, len(features.templates), dtype=np.int16).clip(0) * np.int16(ranges)
+    groups = np.repeat(firsts, np.diff(features.bounds, prepend=0))
+    for edge in _COUNT_EDGES:
+        groups += counts >= edge
+    free = np.where(groups < ranges, 0, weights)
+
+    def by_group(values: Weights) -> NDArray[np.float64]:
+        return np.bincount(groups, values, len(features.templates) * ranges).astype(np.float64)
+
+    units = (by_group(observed * free**2) + _PRIOR) ** -0.5  # in which curvature is about 1
+
+    def scaled(point: NDArray[np.float64]) -> Weights:
+        return weights + free * (point * units).astype(np.float32)[groups]
+
+    def loss(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        trial, change = scaled(point), point * units
+        expected, log_z = expected_counts(features, set_weights(lists, trial), marked)
+        value = log_z - features.position_scores(trial, marked).sum() + _PRIOR * change @ change / 2
+        return value, (by_group((expected - observed) * free) + _PRIOR * change) * units
+
+    bounds = [(-1 / unit, 2 / unit) for unit in units]
+    options = {"maxfun": steps, "maxiter": steps}
+    return scaled(minimize(loss, 0 * units, jac=True, bounds=bounds, options=options).x)

@@ -1,0 +1,47 @@
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
+
+from ebm_lm.tdrf.joint_sa import JointSa
+from tests.tdrf.oracle import Field, encode
+
+LONGEST = 4
+_RNG = np.random.default_rng(0)
+ROWS = [tuple(np.cumsum(_RNG.geometric(0.6, _RNG.integers(1, 5))) % 3) for _ in range(200)]
+
+
+def test_zeta_reaches_the_true_log_z():
+    field, rng = Field(words=3, rows=ROWS), np.random.default_rng(1)
+    sa = JointSa(field.features, field.proposal.lists, encode(ROWS), np.ones_like(field.weights), 6)
+    state = sa.start(field.weights, 0 * field.weights, 1000, rng)
+    state.gaps[:] = -4
+    for step in range(1, 200):
+        sa.move(state, min(1, 10 / step), 0.0, rng)
+    np.testing.assert_allclose(sa.zeta(state), field.log_z(6), atol=0.06)
+    shares = np.bincount(state.chains.lengths) / 1000
+    np.testing.assert_allclose(shares, sa.sampling_prior, atol=0.05)
+
+
+def test_sa_reaches_the_true_optimum():
+    field, rng = Field("ww+c-c+cw", words=3, scale=0, rows=ROWS), np.random.default_rng(2)
+    tables = [np.array([field.counts(x) for x in field.sentences(n)]) for n in range(LONGEST + 1)]
+    lengths, data = np.bincount([len(row) for row in ROWS]), sum(map(field.counts, ROWS))
+
+    def loss(weights):
+        pairs = list(zip(lengths, tables, strict=True))
+        value = sum(n * logsumexp(table @ weights) for n, table in pairs) - data @ weights
+        gradient = sum(n * softmax(table @ weights) @ table for n, table in pairs) - data
+        return value + 2 * weights @ weights, gradient + 4 * weights
+
+    best = minimize(loss, np.zeros(field.features.size), jac=True)
+    sa = JointSa(
+        field.features, field.proposal.lists, encode(ROWS), np.full_like(field.weights, 4), LONGEST
+    )
+    state = sa.start(field.weights, 0 * field.weights, 500, rng)
+    for step in range(1, 900):
+        sa.move(state, step**-0.6, 0.25 * (step % 20 == 0), rng)
+        sa.learn(state, 0.2 / (1 + max(0, step - 600) / 30))
+    assert loss(0 * best.x)[0] - best.fun > 20
+    assert loss(state.weights.astype(float))[0] - best.fun < 0.2
+    field.weights = state.weights
+    np.testing.assert_allclose(sa.zeta(state), field.log_z(LONGEST), atol=0.08)
