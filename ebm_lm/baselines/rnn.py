@@ -12,7 +12,7 @@ from torch.nn import functional
 from ebm_lm.model import MAX_SAMPLE_LENGTH, WordModel
 from ebm_lm.neural import weights
 from ebm_lm.neural.batches import Batch, group_by_length, within
-from ebm_lm.neural.compute import choose_device, draw_index, inference, own_threads
+from ebm_lm.neural.compute import choose_device, draw_index, own_modes
 from ebm_lm.neural.loop import Loss, Task, TrainingSettings, optimise
 from ebm_lm.neural.softmax import BandedSoftmax
 from ebm_lm.runs import Run
@@ -78,7 +78,7 @@ class Rnn(WordModel):
 
     def score(self, sentences: Sentences) -> NDArray[np.float64]:
         scores = np.zeros(sentences.size)
-        with inference(self.device):
+        with own_modes():
             for group in group_by_length(sentences.lengths, _SCORING_TOKENS):
                 part = sentences.take(group)
                 terms = self.network(Batch.of(part, self.device)).cpu().double().numpy()
@@ -88,13 +88,14 @@ class Rnn(WordModel):
     def draw(self, count: int, length: int | None, rng: np.random.Generator) -> Sentences:
         rows = _SAMPLING_ROWS if length is None else _SAMPLING_ROWS // _CANDIDATES
         sizes = [min(rows, count - start) for start in range(0, count, rows)]
-        with inference(self.device):
+        with own_modes():
             if length is None:
                 return Sentences.join([self._draw_free(size, rng) for size in sizes])
             return Sentences.join([self._draw_of_length(size, length, rng) for size in sizes])
 
     def _draw_free(self, count: int, rng: np.random.Generator) -> Sentences:
-        owners, words = [], []
+        owners: list[Tensor] = []
+        words: list[Tensor] = []
         alive = torch.arange(count, device=self.device)
         symbols, memory = torch.full_like(alive, _END), None
         while len(alive) and len(words) < MAX_SAMPLE_LENGTH:
@@ -127,7 +128,7 @@ class Rnn(WordModel):
         return {"network": self.network.shape.model_dump()}, weights.to_arrays(self.network)
 
     @classmethod
-    @own_threads()
+    @own_modes()
     def unpack(
         cls, vocabulary: Vocabulary, metadata: dict[str, Any], arrays: Arrays, device: str
     ) -> Self:
@@ -141,7 +142,7 @@ def _rows_of(memory: Any, rows: Tensor) -> Any:
     return memory[:, rows] if isinstance(memory, Tensor) else tuple(m[:, rows] for m in memory)
 
 
-@own_threads()
+@own_modes()
 def train(text: TrainingText, settings: RnnSettings, run: Run) -> Rnn:
     sentences, words = text.train_with_unknown(), len(text.vocabulary)
     network = weights.fresh(

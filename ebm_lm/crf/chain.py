@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ebm_lm.crf.transfer import Tables, transfer, word_weights
 from ebm_lm.neural.batches import mirrored, within
@@ -18,26 +19,23 @@ from ebm_lm.neural.compute import draw_index
 
 MASKED = -1  # in `known`, a position whose word is not given
 
+# Gradients add up in bf16 over this many positions at most, and from there on in float32.
+_NARROW_SUMS = 16
+
 
 class Chain(NamedTuple):
     """Potentials. Entries past a row's length are finite, and have no effect."""
 
-    unary: Tensor  # (word, feature)
-    left: Tensor  # (word, rank), log X, from LOG_FLOOR to 0
-    right: Tensor  # (word, rank), log Y, likewise
+    tables: Tables
     features: Tensor  # (row, time, feature)
     gates: Tensor  # log S: (row, time + 1, rank) if diagonal, else (row, time + 1, rank, rank)
     lengths: Tensor  # (row,)
-
-    def tables(self) -> Tables:
-        return Tables.of(self.unary, self.left, self.right)
 
     def backwards(self) -> "Chain":
         """The same distribution, over each row's words in reverse order."""
         gates = mirrored(self.gates, self.lengths + 1)
         return self._replace(
-            left=self.right,
-            right=self.left,
+            tables=self.tables._replace(left=self.tables.right, right=self.tables.left),
             features=mirrored(self.features, self.lengths),
             gates=gates.mT if gates.ndim == 4 else gates,
         )
@@ -49,21 +47,22 @@ def _through_gate(message: Tensor, gate: Tensor) -> Tensor:
     return (message[..., None] + gate).logsumexp(-2)
 
 
-def _rows(table: Tensor, words: Tensor) -> Tensor:
-    return torch.nn.functional.embedding(words, table)
+def _look_up(tables: Tables, words: Tensor, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The words' unary potentials, log X and log Y."""
+    unary, left, right = (functional.embedding(words, table) for table in tables)
+    return (unary * features).sum(-1), left.log(), right.log()
 
 
 def score(chain: Chain, words: Tensor) -> Tensor:
     """Return the float64 score of (row, time) words."""
     width = words.shape[1]
     live = within(chain.lengths, width)
-    words = torch.where(live, words, 0)
-    unary = (_rows(chain.unary, words) * chain.features).sum(2) * live
-    earlier = torch.nn.functional.pad(_rows(chain.left, words), (0, 0, 1, 0))
-    later = torch.nn.functional.pad(_rows(chain.right, words) * live[..., None], (0, 0, 0, 1))
+    unary, left, right = _look_up(chain.tables, words.where(live, 0), chain.features)
+    earlier = functional.pad(left, (0, 0, 1, 0))
+    later = functional.pad(right * live[..., None], (0, 0, 0, 1))
     pairs = (_through_gate(earlier, chain.gates) + later).logsumexp(2)
     pairs = pairs * within(chain.lengths + 1, width + 1)
-    return unary.double().sum(1) + pairs.double().sum(1)
+    return (unary * live).double().sum(1) + pairs.double().sum(1)
 
 
 def sweep(
@@ -74,23 +73,22 @@ def sweep(
     Returns the float64 log of the sum, and the message that enters each position from the left.
     `precision` is that of the products over the vocabulary.
     """
-    tables = chain.tables()
-    cast = tables.cast(precision or chain.unary.dtype)
     first, *gates = chain.gates.unbind(1)
     live = within(chain.lengths, len(gates))
     message = _through_gate(first.new_zeros(first.shape[:2]), first)
     total, entering = message.new_zeros(len(message), dtype=torch.float64), []
     for t, (features, gate) in enumerate(zip(chain.features.unbind(1), gates, strict=True)):
+        if t % _NARROW_SUMS == 0:
+            tables = chain.tables.to(precision or message.dtype)
         top = message.detach().amax(1, keepdim=True)
         message = message - top
         entering.append(message)
-        outgoing, scale = transfer(tables, cast, features, message)
+        outgoing, scale = transfer(tables, features, message)
         if known is not None:
-            given, word = known[:, t] != MASKED, known[:, t].clamp(min=0)
-            weight = (message + chain.right[word]).logsumexp(1)
-            weight = weight + (chain.unary[word] * features).sum(1)
-            outgoing = torch.where(given[:, None], chain.left[word], outgoing)
-            scale = torch.where(given, weight.double(), scale)
+            given = known[:, t] != MASKED
+            unary, left, right = _look_up(chain.tables, known[:, t].clamp(min=0), features)
+            outgoing = torch.where(given[:, None], left, outgoing)
+            scale = torch.where(given, unary + (message + right).logsumexp(1), scale)
         message = torch.where(live[:, t, None], _through_gate(outgoing, gate), message)
         total = total + top[:, 0] + scale * live[:, t]
     return total + message.logsumexp(1), entering
@@ -101,7 +99,7 @@ def _from_the_right(chain: Chain, known: Tensor | None) -> Tensor:
     known = None if known is None else mirrored(known, chain.lengths)
     _, entering = sweep(chain.backwards(), known)
     if not entering:
-        return chain.left.new_zeros(len(chain.lengths), 0, chain.left.shape[1])
+        return chain.gates.new_zeros(len(chain.gates), 0, chain.gates.shape[2])
     return mirrored(torch.stack(entering, 1), chain.lengths)
 
 
@@ -110,16 +108,16 @@ def marginals(chain: Chain, known: Tensor | None = None) -> Tensor:
     masked = within(chain.lengths, chain.features.shape[1])
     masked = masked if known is None else masked & (known == MASKED)
     if not masked.any():
-        return chain.unary.new_zeros(0, len(chain.unary))
+        return chain.gates.new_zeros(0, len(chain.tables.unary))
     incoming = torch.stack(sweep(chain, known)[1], 1)[masked]
     outgoing = _from_the_right(chain, known)[masked]
-    weights = word_weights(chain.tables(), chain.features[masked], incoming, outgoing)
+    weights = word_weights(chain.tables, chain.features[masked], incoming, outgoing)
     return weights.div_(weights.sum(1, keepdim=True))
 
 
 def sample(chain: Chain, rng: np.random.Generator, known: Tensor | None = None) -> Tensor:
     """Draw (row, time) words from left to right, each given the last and the summed future."""
-    tables, outgoing = chain.tables(), _from_the_right(chain, known)
+    tables, outgoing = chain.tables, _from_the_right(chain, known)
     rows, width, rank = outgoing.shape
     words = chain.lengths.new_zeros(rows, width)
     earlier = outgoing.new_zeros(rows, rank)
@@ -127,5 +125,5 @@ def sample(chain: Chain, rng: np.random.Generator, known: Tensor | None = None) 
         incoming = _through_gate(earlier, chain.gates[:, t])
         word = draw_index(word_weights(tables, chain.features[:, t], incoming, outgoing[:, t]), rng)
         words[:, t] = word if known is None else known[:, t].where(known[:, t] != MASKED, word)
-        earlier = chain.left[words[:, t]]
+        earlier = tables.left[words[:, t]].log()
     return words * within(chain.lengths, width)

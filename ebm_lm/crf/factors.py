@@ -68,7 +68,7 @@ def from_vectors(counts: sparse.csr_array, vectors: Matrix, rank: int, seed: int
     from sklearn.cluster import kmeans_plusplus
 
     frequency = np.asarray(counts.sum(1), np.float64)
-    found = vectors.any(1)
+    found = np.count_nonzero(vectors, axis=1) > 0
     centred = (vectors - vectors[found].mean(0)) * found[:, None]
     unit = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-30)
     clusters = min(rank - 1, int(found.sum()))

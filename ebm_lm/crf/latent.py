@@ -53,7 +53,7 @@ class LatentChain(nn.Module):
         self.prior_out = nn.Linear(hidden, 3 * states)
         self.embedding = nn.Parameter(torch.empty(words, encoder))
         self.encoder = nn.LSTM(encoder, encoder, batch_first=True)
-        self.evidence = nn.Linear(2 * encoder, hidden)
+        self.evidence = nn.Linear(3 * encoder, hidden)
         self.posterior_in = nn.Linear(hidden, hidden, bias=False)
         self.posterior_out = nn.Linear(hidden, 2 * states)
 
@@ -92,8 +92,13 @@ class LatentChain(nn.Module):
         return hidden, torch.lerp(target, state, torch.sigmoid(2 * keep)), (log_scale - 1).exp()
 
     def _read(self, batch: Batch) -> Tensor:
-        """What each position knows of its own word and of those after it."""
+        """What each position knows of the words from the one before it to the end.
+
+        The paper starts at the position's own word. But S(h_{t-1}, h_t) ties h_t to w_{t-1} too.
+        """
         embedded = functional.embedding(mirrored(batch.words, batch.lengths), self.embedding)
         memory = self.encoder(embedded)[0]
-        evidence = self.evidence(torch.cat([embedded.to(memory.dtype), memory], 2))
-        return mirrored(evidence, batch.lengths)
+        own = torch.cat([embedded.to(memory.dtype), memory], 2)
+        own = mirrored(own, batch.lengths)
+        earlier = functional.pad(own[:, :-1, : embedded.shape[2]], (0, 0, 1, 0))
+        return self.evidence(torch.cat([earlier, own], 2))

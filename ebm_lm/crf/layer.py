@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from ebm_lm.crf import chain
 from ebm_lm.crf.chain import MASKED, Chain
-from ebm_lm.crf.transfer import LOG_FLOOR
+from ebm_lm.crf.transfer import FLOOR, Tables
 from ebm_lm.errors import require
 from ebm_lm.neural.batches import within
 
@@ -19,8 +19,8 @@ class LowRankCrf(nn.Module):
         log p(w) = sum_t (unary[w_t] . states_t + bias[w_t])
                    + sum_{t=0..T} log(X[w_t]' exp(gates_t) Y[w_{t+1}]) - log Z
 
-    A word's X is the softmax of its row of `left`, and its Y that of `right`, with no entry below
-    exp(-25). The boundary symbol at positions 0 and T + 1 has X and Y of all ones, so the first
+    A word's X is the softmax of its row of `left`, and its Y that of `right`, each plus 1e-11.
+    The boundary symbol at positions 0 and T + 1 has X and Y of all ones, so the first
     and last gates choose how a sentence starts and ends.
 
     Every method takes:
@@ -127,10 +127,9 @@ class LowRankCrf(nn.Module):
         lengths = lengths.to(states.device)
         states = states.to(self.bias.dtype).where(within(lengths, time)[..., None], 0)
         used = within(lengths + 1, time + 1).view(rows, time + 1, *[1] * (gates.ndim - 2))
+        unary = torch.cat([self.unary, self.bias[:, None]], 1)
         return Chain(
-            unary=torch.cat([self.unary, self.bias[:, None]], 1),
-            left=self.left.log_softmax(1).clamp(min=LOG_FLOOR),
-            right=self.right.log_softmax(1).clamp(min=LOG_FLOOR),
+            tables=Tables(unary, self.left.softmax(1) + FLOOR, self.right.softmax(1) + FLOOR),
             features=nn.functional.pad(states, (0, 1), value=1.0),
             gates=gates.to(self.bias.dtype).where(used, 0),
             lengths=lengths,

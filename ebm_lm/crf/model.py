@@ -6,7 +6,6 @@ import numpy as np
 import torch
 import xxhash
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 from torch import Tensor
 
 from ebm_lm.crf.layer import MASKED
@@ -17,7 +16,7 @@ from ebm_lm.lengths import LengthPrior
 from ebm_lm.model import WordModel
 from ebm_lm.neural import weights
 from ebm_lm.neural.batches import Batch, group_by_length
-from ebm_lm.neural.compute import choose_device, inference, own_threads
+from ebm_lm.neural.compute import choose_device, own_modes
 from ebm_lm.settings import resolve
 from ebm_lm.storage import Arrays
 from ebm_lm.text.sentences import Sentences
@@ -61,19 +60,20 @@ class CrfSsm(WordModel):
         worded = np.flatnonzero(sentences.lengths)
         owners = np.repeat(worded, self.samples)
         log_weights = np.zeros(len(owners))
-        with inference(self.device):
+        with own_modes():
             for group in self._groups(sentences.lengths[owners]):
                 part = sentences.take(owners[group])
                 noise = self._own_noise(part, group % self.samples)
                 log_prob, drawn = self.network(Batch.of(part, self.device), noise)
                 log_weights[group] = (log_prob.double() - drawn.log_ratio).cpu().numpy()
-        scores[worded] += logsumexp(log_weights.reshape(-1, self.samples), 1, 1 / self.samples)
+        log_sums = np.logaddexp.reduce(log_weights.reshape(-1, self.samples), 1)
+        scores[worded] += log_sums - np.log(self.samples)
         return scores
 
     def draw(self, count: int, length: int | None, rng: np.random.Generator) -> Sentences:
         lengths = self.lengths.sample(count, rng) if length is None else np.full(count, length)
         groups, parts = self._groups(lengths), []
-        with inference(self.device):
+        with own_modes():
             for group in groups:
                 sizes = torch.from_numpy(lengths[group]).to(self.device)
                 noise = self.noise(len(group), int(lengths[group].max()), rng)
@@ -96,7 +96,7 @@ class CrfSsm(WordModel):
         pieces = self.vocabulary.encode(sentence.split(MASK))
         known = torch.from_numpy(np.insert(pieces.tokens, pieces.offsets[1:-1], MASKED))
         rng, total, mean = np.random.default_rng(seed), torch.tensor(-torch.inf), torch.zeros(())
-        with inference(self.device):
+        with own_modes():
             for group in self._groups(np.full(trajectories, len(known))):
                 rows = known.to(self.device).long().expand(len(group), -1)
                 log_weights, marginals = self._completions(rows, rng)
@@ -154,7 +154,7 @@ class CrfSsm(WordModel):
         return metadata, weights.to_arrays(self.network) | self.lengths.arrays()
 
     @classmethod
-    @own_threads()
+    @own_modes()
     def unpack(
         cls, vocabulary: Vocabulary, metadata: dict[str, Any], arrays: Arrays, device: str
     ) -> Self:

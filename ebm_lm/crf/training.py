@@ -13,19 +13,19 @@ from ebm_lm.crf.vectors import read_vectors
 from ebm_lm.lengths import LengthPrior
 from ebm_lm.neural import weights
 from ebm_lm.neural.batches import Batch
-from ebm_lm.neural.compute import own_threads
+from ebm_lm.neural.compute import own_modes
 from ebm_lm.neural.loop import Loss, Task, optimise
 from ebm_lm.runs import Run
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.text.training_text import TrainingText
 from ebm_lm.text.vocabulary import Vocabulary
 
-_FIRST_KL_WEIGHT = 0.2
+_FIRST_KL_WEIGHT = 0.5
 
 log = logging.getLogger(__name__)
 
 
-@own_threads()
+@own_modes()
 def train(text: TrainingText, settings: SsmSettings, run: Run) -> CrfSsm:
     sentences, words, training = text.train_with_unknown(), len(text.vocabulary), settings.training
     pairs = settings.pairs if isinstance(settings, CrfSsmSettings) else None
@@ -43,7 +43,8 @@ def train(text: TrainingText, settings: SsmSettings, run: Run) -> CrfSsm:
     model = CrfSsm(text.vocabulary, network, lengths, settings.bound.samples, run.device)
 
     def loss(batch: Batch, done: float, rng: np.random.Generator) -> Loss:
-        log_prob, drawn = network(batch, model.noise(*batch.words.shape, rng))
+        rows, time = batch.words.shape
+        log_prob, drawn = network(batch, model.noise(rows, time, rng))
         # At full weight from the start, the KL term would keep the states from learning anything.
         weight = float(np.interp(done, [0, training.kl_warm_up], [_FIRST_KL_WEIGHT, 1]))
         elbo = (log_prob - drawn.kl).sum() + lengths.log_prob(batch.lengths.cpu().numpy()).sum()

@@ -16,6 +16,10 @@ Precision = Literal["auto", "bf16", "float32"]
 _IMPORTING_PROCESS = os.getpid()
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()
 
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then it returns
+# each step's matrices to the kernel, and their page faults cost a fifth of the time.
+np.empty(31 << 20, np.uint8)
+
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":
@@ -33,22 +37,21 @@ def uses_bf16(precision: Precision, device: torch.device) -> bool:
 
 
 @contextmanager
-def own_threads() -> Iterator[None]:
-    """Run torch on this package's thread count, and give the caller's back afterwards."""
+def own_modes(*, gradients: bool = False) -> Iterator[None]:
+    """Run torch on this package's threads and in float32, whatever modes the caller has set."""
     before = torch.get_num_threads()
     # A forked child would wait for ever on the OpenMP threads of its parent.
     torch.set_num_threads(thread_count() if os.getpid() == _IMPORTING_PROCESS else 1)
     try:
-        yield
+        with (
+            torch.inference_mode(False),
+            torch.set_grad_enabled(gradients),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+        ):
+            yield
     finally:
         torch.set_num_threads(before)
-
-
-@contextmanager
-def inference(device: torch.device) -> Iterator[None]:
-    """No gradients and full float32, whatever mode the caller is in."""
-    with own_threads(), torch.no_grad(), torch.autocast(device.type, enabled=False):
-        yield
 
 
 def product(first: Tensor, second: Tensor) -> Tensor:

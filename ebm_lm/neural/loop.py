@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from ebm_lm.errors import DivergedError
 from ebm_lm.neural import weights
 from ebm_lm.neural.batches import Batch, group_by_length
-from ebm_lm.neural.compute import Precision, own_threads, uses_bf16
+from ebm_lm.neural.compute import Precision, own_modes, uses_bf16
 from ebm_lm.runs import Run
 from ebm_lm.settings import Section
 from ebm_lm.storage import Arrays
@@ -65,8 +65,7 @@ class _Progress:
     best: Arrays = field(default_factory=dict)
 
 
-@own_threads()
-@torch.enable_grad()
+@own_modes(gradients=True)
 def optimise(
     task: Task, train: Sentences, valid: Sentences, settings: TrainingSettings, seed: int, run: Run
 ) -> None:
@@ -88,6 +87,7 @@ def optimise(
         with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
             rng = np.random.default_rng([seed, 1, step])
             loss = task.loss(Batch.of(sentences, device), step / steps, rng)
+        torch.clear_autocast_cache()  # torch does so itself only on leaving the outermost autocast
         # One divisor for all batches, so that a word weighs the same in a part-filled one.
         (loss.objective / tokens).backward()
         norm = nn.utils.clip_grad_norm_(task.network.parameters(), _GRADIENT_NORM)

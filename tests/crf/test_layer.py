@@ -35,7 +35,7 @@ def problem(full, scale, lengths=LENGTHS, words=WORDS):
 def every_score(layer, states, gates, length):
     """All sentences of this length for one row, and their scores."""
     left, right = (
-        (table - table.logsumexp(1, keepdim=True)).clamp(min=-25)
+        ((table - table.logsumexp(1, keepdim=True)).exp() + 1e-11).log()
         for table in (layer.left, layer.right)
     )
     boundary = torch.zeros(RANK, dtype=left.dtype)
