@@ -60,9 +60,8 @@ def open_systems(options: argparse.Namespace, corpus: str) -> dict[str, System]:
 
 
 def seconds_for_one(work: Callable[[int], int], most: int) -> float:
-    """Time `work(size)`, which returns how much it did, at a size that takes 0.25 s or more."""
-    size = 1
-    work(size)
-    while size < most and common.best_of(1, partial(work, size)) < 0.25:
-        size = min(2 * size, most)
-    return common.best_of(2, partial(work, size)) / work(size)
+    """Time `work(size)`, which returns how much it did, at a size that takes 0.5 s or more."""
+    size = min(16, most)
+    while (seconds := common.best_of(2, partial(work, size))) < 0.5 and size < most:
+        size = min(4 * size, most)
+    return seconds / work(size)

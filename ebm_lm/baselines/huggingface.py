@@ -18,7 +18,7 @@ from tqdm import tqdm
 from ebm_lm import storage
 from ebm_lm.errors import InputError, require
 from ebm_lm.model import EnergyModel
-from ebm_lm.neural.compute import choose_device, draw_index, inference, product
+from ebm_lm.neural.compute import choose_device, draw_index, own_modes, product
 from ebm_lm.text.reader import MARKERS, UNKNOWN, UNKNOWN_SPELLINGS, canonical
 
 _FAST = ":bf16"
@@ -84,7 +84,7 @@ class HuggingFace(EnergyModel):
         room = min(_TREE_NODES, self._window) if self._takes_trees else 0
         out, quiet = np.empty(len(rows)), not log.isEnabledFor(logging.INFO)
         with (
-            inference(self._device),
+            own_modes(),
             torch.autocast(self._device.type, torch.bfloat16, self._fast),
             tqdm(None, "Scoring", len(rows), leave=False, disable=quiet, delay=2) as bar,
         ):
@@ -138,7 +138,7 @@ class HuggingFace(EnergyModel):
         """Trees need a network that heeds masks and positions, and has a plain linear head."""
         rows = [[self._start, 1, *branch, self._end] for branch in ([2, 3, 4, 5], [3, 2], [4])]
         [tree] = _trees(rows, _TREE_NODES)
-        with inference(self._device):
+        with own_modes():
             try:
                 packed = self._score_tree(tree, rows)
             except (TypeError, ValueError, RuntimeError, IndexError):
@@ -147,7 +147,7 @@ class HuggingFace(EnergyModel):
 
     def _sample(self, count: int, length: int | None, rng: np.random.Generator) -> list[str]:
         sizes = np.diff([*range(0, count, _SAMPLES_AT_ONCE), count]).tolist()
-        with inference(self._device):
+        with own_modes():
             return [text for size in sizes for text in self._draw(size, length, rng)]
 
     def _draw(self, count: int, length: int | None, rng: np.random.Generator) -> list[str]:
