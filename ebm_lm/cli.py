@@ -5,6 +5,7 @@ It imports its work inside `run`, so that `--help` is quick.
 """
 
 import argparse
+import io
 import json
 import logging
 import os
@@ -74,6 +75,8 @@ def run_command(verb: str, argv: list[str] | None = None) -> int:
 
     from ebm_lm.threads import set_threads
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     log = logging.getLogger("ebm_lm")
     level, handler = log.level, logging.StreamHandler()
     log.addHandler(handler)

@@ -56,7 +56,7 @@ def _log_weights(
 @inner
 def _gap_term(proposal: Proposal, work: Work, row: Row, position: int) -> float:
     total, end = weigh(proposal.lists, work, row[: position + 1], position)
-    owed = score_at(proposal.index, proposal.lookahead, row, position, work.keys)
+    owed = score_at(proposal.finder, proposal.lookahead, row, position, work.keys)
     return np.log(end if position == len(row) - 1 else total) + owed
 
 

@@ -152,7 +152,7 @@ def weigh(lists: Lists, work: Work, row: Row, position: int) -> tuple[float, flo
             work.keys[rows] = first
             rows += 1
         elif size:
-            for ahead in range(0, min(size, _FETCHED), 16):
+            for ahead in range(0, min(int(size), _FETCHED), 16):
                 prefetch(lists.factor, first + ahead)
             if size != lists.dense_size[probe]:
                 prefetch(lists.cell, first)

@@ -1,6 +1,6 @@
 """Exact log Z(l) by dynamic programming: sparse for word n-grams, dense for small vocabularies."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,7 +78,7 @@ def _sparse(orders: list[_Order], features: Features, longest: int) -> NDArray[n
     excess = [order.factor - below[n][order.suffix] for n, order in enumerate(orders)]
     log_z, log_scale = np.empty(longest + 1), 0.0
     for length in range(longest + 1):
-        correction = np.zeros(len(masses[-1]))
+        correction: NDArray[Any] = np.zeros(len(masses[-1]))
         for n in range(len(orders) - 1, -1, -1):
             order, before = orders[n], masses[n][orders[n].prefix]
             masses[n + 1] = before * order.factor + correction

@@ -101,8 +101,11 @@ class Features:
         for number, template in enumerate(self.templates):
             ids = np.arange(self.bounds[number], self.bounds[number + 1])
             insert(table, template.keys(self.instances[number]), ids)
-        probes = make_probes([(template, None) for template in self.templates])
-        return Index(probes, table, self.symbols)
+        return Index(self.probes, table, self.symbols)
+
+    @cached_property
+    def probes(self) -> Probes:
+        return make_probes([(template, None) for template in self.templates])
 
     @property
     def probe_templates(self) -> NDArray[np.int64]:
@@ -123,7 +126,7 @@ class Features:
 
     def locate(self, marked: Sentences) -> NDArray[np.int32]:
         """Return (token, placement): the number of the feature that ends there, or 0."""
-        found = np.zeros((len(marked.tokens), len(self.index.probes.salt)), np.int32)
+        found = np.zeros((len(marked.tokens), len(self.probes.salt)), np.int32)
         run_ranges(_locate, marked.size, self.index, marked, found, grain=64)
         return found
 

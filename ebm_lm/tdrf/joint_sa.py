@@ -38,7 +38,7 @@ class SaState:
     def arrays(self, name: str) -> Arrays:
         """A copy, under keys that begin with `name`."""
         arrays = self.weights, self.lookahead, self.gaps, self.overlap, *self.chains
-        return {f"{name}.{key}": array.copy() for key, array in zip(_KEYS, arrays, strict=True)}
+        return {f"{name}.{key}": np.array(array) for key, array in zip(_KEYS, arrays, strict=True)}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, name: str) -> Self:
@@ -154,12 +154,12 @@ def _update_gaps(state: SaState, lengths: NDArray[np.int64], jumped: Jumped, ste
     """
     size = len(state.gaps) + 1
     gaps, counts = np.append(state.gaps, 0), np.bincount(lengths, minlength=size)
-    up = np.bincount(lengths, expit(jumped.up - gaps[lengths]), size)[:-1]
-    down = np.bincount(lengths, expit(gaps[lengths - 1] - jumped.down), size)[1:]
+    ups = np.bincount(lengths, expit(jumped.up - gaps[lengths]), size)[:-1]
+    downs = np.bincount(lengths, expit(gaps[lengths - 1] - jumped.down), size)[1:]
     seen = (counts[:-1] > 0) & (counts[1:] > 0)
     if not seen.any():
         return
-    up, down = up[seen] / counts[:-1][seen], down[seen] / counts[1:][seen]
+    up, down = ups[seen] / counts[:-1][seen], downs[seen] / counts[1:][seen]
     change = step * (up - down) / np.maximum(state.overlap[seen], (up + down).mean())
     state.gaps[seen] += np.clip(change, -2, 2)
     state.gaps[~seen] += np.average(change, weights=counts[1:][seen])

@@ -108,7 +108,7 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
         insert(table, keys, (first + np.cumsum(sizes) - sizes) << SIZE_BITS | sizes)
         first += entries.shape[1]
     cell_type = np.uint16 if cells.size <= 1 << 16 else np.uint32
-    cell = np.concatenate([entries[0] for _, _, entries in parts], dtype=cell_type)
+    cell: NDArray[np.unsignedinteger] = np.concatenate([entries[0] for _, _, entries in parts], dtype=cell_type)
     feature = np.concatenate([entries[1] for _, _, entries in parts])
     placements = [len(features.templates[number].placements) for number, _ in views]
     return Lists(

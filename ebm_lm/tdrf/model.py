@@ -26,6 +26,15 @@ _SPARE_PARTICLES = 8
 _PARTICLE_STEPS = 100_000  # a small request still gets a filter of this many
 
 
+def on_device(features: Features, device: str) -> Features:
+    """`auto` stays with the kernels, which are done with most jobs before torch has loaded."""
+    if device != "cuda":
+        return features
+    from ebm_lm.tdrf.torch_features import TorchFeatures
+
+    return TorchFeatures(features, device)
+
+
 @dataclass(eq=False, repr=False)
 class Tdrf(WordModel):
     vocabulary: Vocabulary = field()
@@ -98,7 +107,7 @@ class Tdrf(WordModel):
         cls, vocabulary: Vocabulary, metadata: dict[str, Any], arrays: Arrays, device: str
     ) -> Self:
         templates = checked(Template(str(a), int(b)) for a, b in metadata["templates"])
-        features = Features.from_arrays(templates, len(vocabulary), arrays)
+        features = on_device(Features.from_arrays(templates, len(vocabulary), arrays), device)
         vectors = []
         for name in ("weights", "lookahead"):
             vector = stored_array(arrays, name, np.float32, (features.size,))

@@ -18,7 +18,7 @@ def precisions(features: Features, settings: PenaltySettings) -> Weights:
         * settings.class_factor ** sum(level != WORD for level in template.levels)
         for template in features.templates
     ]
-    return np.repeat(np.float32([1, *by_template]), np.diff(features.bounds, prepend=0))
+    return np.repeat(np.array([1, *by_template], np.float32), np.diff(features.bounds, prepend=0))
 
 
 def in_range(weights: Weights) -> bool:

@@ -15,7 +15,7 @@ from ebm_lm.tdrf.lists import Lists, set_weights
 
 class Proposal(NamedTuple):
     lists: Lists  # last slots, with the weights less the lookahead
-    index: Index
+    finder: Index
     lookahead: Weights
 
     @property

@@ -89,7 +89,7 @@ def _descend(
             residual = np.float32(targets[first + at] if at < size else 0.0)
             for j in range(count):
                 residual -= state[active[j], 0]
-            squares += residual**2
+            squares += float(residual) ** 2
             for j in range(count):
                 state[active[j], 1] += residual**2
                 state[active[j], 0] += np.float32(step) * residual / np.sqrt(state[active[j], 1])

@@ -43,11 +43,11 @@ class SaSettings(Section):
     half_life: float = Field(default=50.0, gt=0)
     refresh: float = Field(default=0.25, ge=0, le=1)
     validate_every: int = Field(default=10, ge=1)
-    zeta_steps: int = Field(default=80, ge=0)
+    zeta_steps: int | None = Field(default=None, ge=0)  # None: more, the cheaper they are
 
 
 class SmcSettings(Section):
-    particles: int = Field(default=4000, ge=256, le=MAX_PARTICLES)
+    particles: int = Field(default=8000, ge=256, le=MAX_PARTICLES)
     most_particles: int = Field(default=256_000, ge=256, le=MAX_PARTICLES)
     tolerance: float = Field(default=0.003, gt=0)
 

@@ -69,7 +69,7 @@ def settled_smc(
     while 2 * count <= settings.most_particles:
         count *= 2
         before, last = last, smc(proposal, prior, longest, count, rng)
-        change = abs(share @ (last.smoothed - before.smoothed))
+        change = abs(float(share @ (last.smoothed - before.smoothed)))
         if max(change, last.margin(share)) <= settings.tolerance:
             break
     else:

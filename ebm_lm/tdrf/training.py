@@ -18,7 +18,7 @@ from ebm_lm.tdrf.classes import word_classes
 from ebm_lm.tdrf.features import Features, Weights
 from ebm_lm.tdrf.joint_sa import JointSa, SaState
 from ebm_lm.tdrf.lists import Lists, build_lists, set_weights
-from ebm_lm.tdrf.model import Tdrf, Wsme
+from ebm_lm.tdrf.model import Tdrf, Wsme, on_device
 from ebm_lm.tdrf.normaliser import Normaliser
 from ebm_lm.tdrf.penalty import precisions
 from ebm_lm.tdrf.proposal import Proposal, make_proposal
@@ -31,6 +31,7 @@ from ebm_lm.text.training_text import TrainingText
 
 _LEAST_LONGEST = 24  # log Z(l) must be on its straight line before it is extended
 _LEAST_CHAINS = 200
+_ZETA_WORK = 4000  # steps for zeta alone, times the lists that one conditional reads
 _DIVERGED = 2.0  # times the perplexity at the start of SA
 _SHRINK = (0.7, 0.4, 0.0)  # of the way from unigrams, if no checkpoint passes the reverse check
 _FOLD, _CHAINS, _STEP, _VALIDATE, _SETTLE, _FINAL = range(6)  # streams of random numbers
@@ -60,7 +61,7 @@ class _Trainer:
         classes = self.arrays.get("classes")
         if classes is None:
             classes = word_classes(templates, settings.classes, text.vocabulary, self.train)
-        self.features = Features.collect(templates, classes, self.train)
+        self.features = on_device(Features.collect(templates, classes, self.train), run.device)
         log.info("%s features.", f"{self.features.size - 1:,}")
         self.precisions = precisions(self.features, settings.l2)
 
@@ -232,7 +233,10 @@ class _Trainer:
     def _settle_zeta(self, state: SaState) -> NDArray[np.float64]:
         """Go on with SA for zeta alone, so that it is that of the weights that were kept."""
         set_weights(self.sa.lists, state.weights)
-        for step in self.run.progress(range(self.settings.sa.zeta_steps), "zeta"):
+        steps = self.settings.sa.zeta_steps
+        if steps is None:
+            steps = min(max(_ZETA_WORK // len(self.sa.lists.probes.salt), 80), 400)
+        for step in self.run.progress(range(steps), "zeta"):
             refresh = 0.0 if step % 10 else self.settings.sa.refresh
             self.sa.move(state, 2 / (step + 3), refresh, self._rng(_SETTLE, step), settling=True)
         return self.sa.zeta(state)

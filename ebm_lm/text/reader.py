@@ -1,6 +1,5 @@
 """The one place where files become lines of text, and lines become words."""
 
-import codecs
 import io
 import logging
 import os
@@ -35,7 +34,7 @@ def read_blocks(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterat
     Blocks end at line ends, unless a line is longer than `MAX_LINE_CHARACTERS`.
     """
     try:
-        codecs.lookup(encoding)
+        "".encode(encoding)
     except LookupError:
         raise InputError(f"unknown encoding {encoding!r}. Try utf-8, utf-16 or latin-1.") from None
     remedy = f"not {encoding} text. Name the file's encoding with --encoding."

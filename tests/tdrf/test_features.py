@@ -2,12 +2,14 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ebm_lm import InputError
 from ebm_lm.tdrf.joint_sa import moments
 from ebm_lm.tdrf.templates import GROUPS, parse_templates
+from ebm_lm.tdrf.torch_features import TorchFeatures
 from tests.tdrf.oracle import EVERY_KIND, Field, encode
 
 patterns = st.from_regex(r"[wcbfe](-{0,3}[wcbfe]){0,4}", fullmatch=True).filter(
@@ -23,6 +25,21 @@ def test_scores_and_counts_equal_a_plain_count(names, seed):
     scores = field.features.score(field.weights, encode(rows))
     np.testing.assert_allclose(scores, [field.score(row) for row in rows], atol=1e-9)
     np.testing.assert_array_equal(field.features.count(encode(rows)), sum(map(field.counts, rows)))
+
+
+NO_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_CUDA)])
+@given(st.lists(patterns | st.sampled_from(list(GROUPS)), max_size=4), st.integers(0, 99))
+def test_the_torch_features_equal_the_kernels(device, names, seed):
+    field = Field("+".join(names), seed=seed)
+    rng, plain = np.random.default_rng(seed), field.features
+    text = encode([(), *field.rows[:5], *(rng.integers(4, size=n) for n in (1, 2, 9, 30))])
+    batched, shares = TorchFeatures(plain, device), rng.random(text.size)
+    np.testing.assert_array_equal(batched.locate(plain.mark(text)), plain.locate(plain.mark(text)))
+    np.testing.assert_allclose(batched.score(field.weights, text), plain.score(field.weights, text))
+    np.testing.assert_allclose(batched.count(text, shares), plain.count(text, shares), rtol=1e-5)
 
 
 def test_the_features_are_the_instances_seen_often_enough():

@@ -116,7 +116,7 @@ def test_a_checkpoint_with_hidden_mass_is_not_handed_over(tmp_path, monkeypatch)
         weights = trainer.arrays["0.weights"].copy()
         weights[found[1:6, 0]] -= 20
         weights[found[2:6, 1]] += 20
-        weights[found[3:6, 2]] += 28
+        weights[found[3:6, 2]] += 24
         for key in ("lookahead", "gaps", "overlap", "rows", "lengths"):
             trainer.arrays[f"99.{key}"] = trainer.arrays[f"0.{key}"]
         trainer.arrays["99.weights"] = weights
@@ -124,7 +124,7 @@ def test_a_checkpoint_with_hidden_mass_is_not_handed_over(tmp_path, monkeypatch)
         return finish(trainer)
 
     monkeypatch.setattr(training._Trainer, "finish", plant_then_finish)
-    text = [*TRAIN, "the " + " ".join(phrase) + " today"]
+    text = [*TRAIN, *["the " + " ".join(phrase) + " today"] * 2]
     model = ebm_lm.fit("tdrf", text, VALID, config=QUICK["tdrf"], templates="w", out=tmp_path)
     assert (
         "Passed over SA step 99" in json.loads((tmp_path / "report.json").read_text())["notes"][0]
