@@ -16,5 +16,5 @@ sa:
   step_size: 0.006667
   hold: 100
   half_life: 150
-  refresh: 0
+  refresh: 0.05  # not theirs: Gibbs chains alone never find the memorised phrases that hold Z
   validate_every: 100

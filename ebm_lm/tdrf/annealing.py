@@ -46,7 +46,7 @@ def _log_weights(
         def one_chain(seed: int) -> float:
             uniforms = np.random.default_rng(seed).random((steps, length + 2, 2))
             works = new_work(lists), new_work(proposal.lists)
-            return float(_anneal(lists, proposal, *works, proposal.reach, uniforms))
+            return float(_anneal(lists, proposal, *works, lists.reach, uniforms))
 
         return np.array(map_threads(one_chain, seeds.tolist()))
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ebm_lm.compiled import inner, kernel
 from ebm_lm.tdrf.conditional import Work, choose, mass_of, run_conditionals, weigh
 from ebm_lm.tdrf.features import Features, Index, Weights, score_at
-from ebm_lm.tdrf.lists import Lists
+from ebm_lm.tdrf.lists import Lists, cache_order
 from ebm_lm.tdrf.table import Row
 from ebm_lm.text.sentences import Sentences
 
@@ -67,30 +67,40 @@ def _conditionals(
 def sweep(
     lists: Lists, chains: Chains, rng: np.random.Generator, last: int | None = None
 ) -> Chains:
-    """Redraw each word, or the `last` few, given all others. This keeps p(words | length)."""
-    rows = np.empty_like(chains.rows)
-    uniforms = rng.random((len(rows), last or rows.shape[1]))
-    run_conditionals(_sweep, len(rows), lists, chains, uniforms, rows)
-    return Chains(rows, chains.lengths)
+    """Redraw each word, or the `last` few, given all others. This keeps p(words | length).
+
+    Words that no template joins are independent given the rest. So the sweep has one phase for each
+    position of a template, and within a phase takes all chains' words in the order best for cache.
+    """
+    rows, lengths = chains.rows.copy(), chains.lengths
+    counts = np.minimum(lengths, last or rows.shape[1])
+    owners = np.repeat(np.arange(len(rows)), counts)
+    from_end = np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)
+    places = np.stack([owners, lengths[owners] - from_end])
+    for phase in range(lists.reach, -1, -1):
+        chain, at = places[:, from_end % (lists.reach + 1) == phase]
+        order = cache_order(lists, rows[chain, at - 1], rows[chain, at + 1])
+        arguments = Chains(rows, lengths), chain[order], at[order], rng.random(len(order))
+        run_conditionals(_redraw, len(order), lists, *arguments, grain=64)
+    return Chains(rows, lengths)
 
 
 @kernel
-def _sweep(
+def _redraw(
     start: int,
     stop: int,
     lists: Lists,
     work: Work,
     chains: Chains,
+    owners: NDArray[np.int64],
+    positions: NDArray[np.int64],
     uniforms: NDArray[np.float64],
-    rows: NDArray[np.int32],
 ) -> None:
-    for chain in range(start, stop):
-        _copy(chains.rows[chain], rows[chain])
-        length = chains.lengths[chain]
-        row = rows[chain, : length + 2]
-        for position in range(max(1, length + 1 - uniforms.shape[1]), length + 1):
-            total, _ = weigh(lists, work, row, position)
-            row[position] = choose(lists, work, uniforms[chain, length - position] * total)
+    """In place, yet safe to repeat, since no draw reads a word that this phase writes."""
+    for i in range(start, stop):
+        row = chains.rows[owners[i], : chains.lengths[owners[i]] + 2]
+        total, _ = weigh(lists, work, row, positions[i])
+        row[positions[i]] = choose(lists, work, uniforms[i] * total)
 
 
 @inner

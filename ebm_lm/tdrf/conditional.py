@@ -21,13 +21,15 @@ from ebm_lm.threads import run_ranges
 Floats = NDArray[np.floating[Any]]
 Result = TypeVar("Result")
 
-_FETCHED = 256  # entries of each list that are fetched ahead
+FETCHED = 256  # entries of each list that are fetched ahead
 
 
 class Work(NamedTuple):
     """One thread's scratch space. After `weigh` it holds the distribution."""
 
     cells: Floats  # word factors, then class factors
+    shared: Floats  # the product of the lists that depend on the previous word alone
+    previous: NDArray[np.int32]  # (1,) that word
     blocks: Floats  # each block's mass, the end symbol's being 0
     tiles: Floats  # each tile's mass
     gathered: Floats  # (TILE,)
@@ -47,6 +49,8 @@ def _new_work(dtype: type, limit: float, failed: NDArray[np.bool_], lists: Lists
     words, probes = len(lists.cells.word), len(lists.probes.salt)
     return Work(
         _aligned(lists.cells.size, dtype),
+        _aligned(words, dtype),
+        np.full(1, -1, np.int32),
         _aligned(words // LANES, dtype),
         _aligned(words // TILE, dtype),
         _aligned(TILE, dtype),
@@ -88,9 +92,9 @@ def run_conditionals(
 
 
 @inner
-def _copy_tile(cells: Floats, factor: NDArray[np.float32]) -> None:
+def _copy_tile(cells: Floats, source: Floats) -> None:
     for i in range(TILE):
-        cells[i] = factor[i]
+        cells[i] = source[i]
 
 
 @inner
@@ -136,6 +140,44 @@ def _sum(values: Floats) -> float:
 
 
 @inner
+def _find_lists(lists: Lists, work: Work) -> None:
+    for probe in range(len(work.keys)):
+        value = np.int64(lists.table[find(lists.table, work.keys[probe]), 1])
+        first, size = value >> SIZE_BITS, value & ((1 << SIZE_BITS) - 1)
+        work.found[probe, 0], work.found[probe, 1] = first, size
+        if size < len(lists.cells.word):
+            for ahead in range(first, first + min(int(size), FETCHED), 16):
+                prefetch(lists.factor, ahead)
+                if size != lists.dense_size[probe]:
+                    prefetch(lists.cell, ahead)
+
+
+@inner
+def _multiply_lists(
+    lists: Lists, work: Work, start: int, stop: int, source: Floats, cells: Floats
+) -> None:
+    """Set the word cells to `source`, and multiply in the lists of a range of probes.
+
+    Dense word lists go first, a tile at a time, which gives the short lists time to arrive.
+    """
+    words, rows = len(lists.cells.word), 0
+    for probe in range(start, stop):
+        work.keys[rows] = work.found[probe, 0]
+        rows += (work.found[probe, 1] == words) & (lists.first_cell[probe] == 0)
+    for at in range(0, words, TILE):
+        _copy_tile(cells[at:], source[at:])
+        for number in range(rows):
+            first = np.int64(work.keys[number]) + at
+            _multiply_dense(cells[at:], lists.factor[first : first + TILE])
+    for probe in range(start, stop):
+        first, size = work.found[probe, 0], work.found[probe, 1]
+        if size != lists.dense_size[probe]:
+            _multiply_sparse(cells, lists.cell[first:], lists.factor[first : first + size])
+        elif lists.first_cell[probe]:
+            _multiply_dense(cells[lists.first_cell[probe] :], lists.factor[first : first + size])
+
+
+@inner
 def weigh(lists: Lists, work: Work, row: Row, position: int) -> tuple[float, float]:
     """Leave the distribution of `row[position]` in `work`.
 
@@ -143,32 +185,12 @@ def weigh(lists: Lists, work: Work, row: Row, position: int) -> tuple[float, flo
     """
     cells, words = work.cells, len(lists.cells.word)
     start_probes(lists.probes, lists.table, lists.symbols, row, position, work.keys)
-    rows = 0
-    for probe in range(len(work.keys)):
-        value = np.int64(lists.table[find(lists.table, work.keys[probe]), 1])
-        first, size = value >> SIZE_BITS, value & ((1 << SIZE_BITS) - 1)
-        work.found[probe, 0], work.found[probe, 1] = first, size
-        if size == words and lists.first_cell[probe] == 0:
-            work.keys[rows] = first
-            rows += 1
-        elif size:
-            for ahead in range(0, min(int(size), _FETCHED), 16):
-                prefetch(lists.factor, first + ahead)
-            if size != lists.dense_size[probe]:
-                prefetch(lists.cell, first)
-    # Dense word lists first, a tile at a time, which gives the short lists time to arrive.
-    for at in range(0, words, TILE):
-        _copy_tile(cells[at:], lists.factor[at:])
-        for number in range(1, rows):
-            first = np.int64(work.keys[number]) + at
-            _multiply_dense(cells[at:], lists.factor[first : first + TILE])
     cells[words:] = 1
-    for probe in range(1, len(work.keys)):
-        first, size = work.found[probe, 0], work.found[probe, 1]
-        if size != lists.dense_size[probe]:
-            _multiply_sparse(cells, lists.cell[first:], lists.factor[first : first + size])
-        elif lists.first_cell[probe]:
-            _multiply_dense(cells[lists.first_cell[probe] :], lists.factor[first : first + size])
+    _find_lists(lists, work)
+    if work.previous[0] != row[position - 1]:
+        work.previous[0] = row[position - 1]
+        _multiply_lists(lists, work, np.int64(1), lists.shared, lists.factor, work.shared)
+    _multiply_lists(lists, work, lists.shared, len(work.keys), work.shared, cells)
     for class_cell in lists.cells.other_class:
         for at in range(0, words, TILE):
             _multiply_by_class(cells[at:], cells, class_cell[at:], work.gathered)

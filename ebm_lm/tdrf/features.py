@@ -85,6 +85,7 @@ class Features:
     def from_arrays(cls, templates: Sequence[Template], words: int, arrays: Arrays) -> Self:
         """Rebuild saved features, checking all that kernels rely on."""
         classes = stored_array(arrays, "classes", np.int32, (len(LEVELS) - 1, words), MAX_CLASSES)
+        require(all(np.bincount(level).all() for level in classes), "a class is empty")
         blank, instances = cls(templates, classes, []), []
         for number, template in enumerate(templates):
             name, levels = f"instances_{number}", template.levels

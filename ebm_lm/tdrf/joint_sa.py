@@ -20,6 +20,7 @@ from ebm_lm.text.sentences import Sentences
 _KEYS = ("weights", "lookahead", "gaps", "overlap", "rows", "lengths")
 _UNIFORM_SHARE = 0.15  # of the sampling prior, so that every length has chains
 _LEAST_SCALE = 0.25  # times the mean, for features whose count hardly varies within a length
+_STEEPEST = np.float32(-25)  # refreshed chains share ancestors, so a phrase can flood one sample
 _SPARE_PARTICLES = 2
 _LEAST_PARTICLES = 100
 _SETTLING_WORDS = 5  # jumps depend on a sentence's last few words alone
@@ -171,7 +172,8 @@ def _ascend(
     weights: Weights, data: Weights, sample: Weights, l2: Weights, scale: Weights, step: float
 ) -> None:
     for i in range(len(weights)):
-        weights[i] += np.float32(step) * (data[i] - sample[i] - l2[i] * weights[i]) * scale[i]
+        gradient = (data[i] - sample[i] - l2[i] * weights[i]) * scale[i]
+        weights[i] += np.float32(step) * max(gradient, _STEEPEST)
 
 
 def moments(features: Features, text: Sentences) -> tuple[Weights, Weights]:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ebm_lm.compiled import inner, kernel, prefetch
 from ebm_lm.tdrf.conditional import (
+    FETCHED,
     Floats,
     NewWork,
     Work,
@@ -20,7 +21,7 @@ from ebm_lm.tdrf.lists import LANES, TILE, TILE_BLOCKS, Lists, cache_order
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.threads import map_threads, run_ranges, thread_count
 
-_RUN = 128
+_RUN = 256
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly over [0, 1)
 
 
@@ -34,7 +35,7 @@ class Histories(NamedTuple):
 
 def _histories(lists: Lists, marked: Sentences) -> Histories:
     stops = np.flatnonzero(marked.tokens != len(lists.cells.of_word))
-    stops = stops[cache_order(lists, marked.tokens[stops - 1])]
+    stops = stops[cache_order(lists, marked.tokens[stops - 1], marked.tokens[stops - 2])]
     return Histories(marked.tokens, np.repeat(marked.offsets[:-1], marked.lengths)[stops], stops)
 
 
@@ -64,33 +65,35 @@ def generate(
     lists: Lists, count: int, longest: int, rng: np.random.Generator
 ) -> tuple[Sentences, NDArray[np.float64]]:
     """Draw marked sentences, ended by force after `longest` words, with their `log_normalisers`."""
-    rows, log_z = np.empty((count, longest + 2), np.int32), np.zeros((count, longest + 2))
-    sizes = np.empty(count, np.int64)
-    run_conditionals(_generate, count, lists, rng.random(rows.shape), rows, sizes, log_z)
+    end = len(lists.cells.of_word) - 1
+    rows, log_z = np.full((count, longest + 2), end + 1, np.int32), np.zeros((count, longest + 2))
+    live, sizes = np.arange(count), np.ones(count, np.int64)
+    for at in range(1, longest + 2):
+        live = live[cache_order(lists, rows[live, at - 1], rows[live, at - 2])]
+        run_conditionals(_append, len(live), lists, live, at, rng.random(len(live)), rows, log_z)
+        sizes[live] += 1
+        live = live[rows[live, at] != end]
+    rows[live, -1] = end
     return Sentences.from_padded(rows, sizes), log_z[np.arange(longest + 2) < sizes[:, None]]
 
 
 @kernel
-def _generate(
+def _append(
     start: int,
     stop: int,
     lists: Lists,
     work: Work,
+    live: NDArray[np.int64],
+    at: int,
     uniforms: NDArray[np.float64],
     rows: NDArray[np.int32],
-    sizes: NDArray[np.int64],
     log_z: NDArray[np.float64],
 ) -> None:
-    end_symbol = len(lists.cells.of_word) - 1
     for i in range(start, stop):
-        rows[i, 0] = end_symbol + 1
-        for at in range(1, rows.shape[1]):
-            total, end = weigh(lists, work, rows[i, : at + 1], at)
-            log_z[i, at], target = np.log(total + end), uniforms[i, at] * (total + end)
-            if target >= total or at + 1 == rows.shape[1]:
-                rows[i, at], sizes[i] = end_symbol, at + 1
-                break
-            rows[i, at] = choose(lists, work, target)
+        row = rows[live[i], : at + 1]
+        total, end = weigh(lists, work, row, at)
+        log_z[live[i], at], target = np.log(total + end), uniforms[i] * (total + end)
+        row[at] = choose(lists, work, target) if target < total else len(lists.cells.of_word) - 1
 
 
 def expected_counts(features: Features, lists: Lists, marked: Sentences) -> tuple[Weights, float]:
@@ -152,10 +155,13 @@ def _to_fixed_point(
     cells, words = work.cells, len(lists.cells.word)
     work.blocks[lists.cells.end_block] = end
     shares[words:] = 0
-    for block in range(len(work.blocks)):
-        class_cell = lists.cells.block_class[block]
-        shares[class_cell] += np.int32(work.blocks[block] * scale + dither)
-        work.blocks[block] = cells[class_cell] * scale
+    running = 0  # a class's blocks are side by side, so its share is a difference of running sums
+    for block in range(lists.cells.end_block + 1):
+        running += int(work.blocks[block] * scale + dither)
+        shares[lists.cells.block_class[block]] = running
+        work.blocks[block] = cells[lists.cells.block_class[block]] * scale
+    for cell in range(lists.cells.block_class[lists.cells.end_block], words, -1):
+        shares[cell] -= shares[cell - 1]
     for tile in range(len(work.tiles)):
         scales = work.blocks[tile * TILE_BLOCKS :]
         _round_tile(cells[tile * TILE :], scales, np.float32(dither), shares[tile * TILE :])
@@ -189,22 +195,40 @@ def _expect(
     sums: NDArray[np.int32],
     log_z: Floats,
 ) -> None:
-    """Threads take turns at runs of histories, since a frequent word's cost more."""
-    shares = np.zeros(lists.cells.size, np.int32)
+    """Threads take turns at runs of histories, since a frequent word's cost more.
+
+    Shares wait in `pending` until the previous word changes, and then go to its lists at once.
+    """
+    shares, pending = np.zeros(lists.cells.size, np.int32), np.zeros(lists.cells.size, np.int32)
     for i in range(len(histories.stops)):
-        if i // _RUN % parts == part:
-            total, end = _weigh_next(lists, work, histories, i)
-            log_z[i] = np.log(total + end)
-            _to_fixed_point(lists, work, end, scale / (total + end), i * _GOLDEN % 1, shares)
-            _spread(lists, work, shares, sums)
+        if i // _RUN % parts != part:
+            continue
+        total, end = _weigh_next(lists, work, histories, i)
+        for probe in range(lists.shared, len(work.found)):
+            first, size = work.found[probe, 0], work.found[probe, 1]
+            for ahead in range(first, first + min(int(size), FETCHED), 16):
+                prefetch(sums, ahead)
+        log_z[i] = np.log(total + end)
+        _to_fixed_point(lists, work, end, scale / (total + end), i * _GOLDEN % 1, shares)
+        _spread(lists, work, lists.shared, len(work.found), shares, sums)
+        _add_dense(pending, shares)
+        last = (i + 1) % _RUN == 0 or i + 1 == len(histories.stops)
+        if last or histories.tokens[histories.stops[i + 1] - 1] != work.previous[0]:
+            _spread(lists, work, np.int64(0), lists.shared, pending, sums)
+            pending[:] = 0
 
 
 @inner
-def _spread(lists: Lists, work: Work, shares: NDArray[np.int32], sums: NDArray[np.int32]) -> None:
-    """Add each cell's share to its entry in every list that `weigh` found."""
-    for probe in range(len(work.found)):
-        prefetch(sums, work.found[probe, 0])
-    for probe in range(len(work.found)):
+def _spread(
+    lists: Lists,
+    work: Work,
+    start: int,
+    stop: int,
+    shares: NDArray[np.int32],
+    sums: NDArray[np.int32],
+) -> None:
+    """Add each cell's share to its entry in the lists that `weigh` found for a range of probes."""
+    for probe in range(start, stop):
         first, size = work.found[probe, 0], work.found[probe, 1]
         if size == lists.dense_size[probe]:
             _add_dense(sums[first : first + size], shares[lists.first_cell[probe] :])

@@ -49,6 +49,12 @@ class Lists(NamedTuple):
     cell: NDArray[np.unsignedinteger]  # (entry,) 16 bits if they suffice: memory is the bottleneck
     feature: NDArray[np.uint32]  # (entry,) 0 where a dense list has no feature
     factor: NDArray[np.float32]  # (entry,)
+    shared: int  # the first so many probes give word lists that depend on the previous word alone
+
+    @property
+    def reach(self) -> int:
+        """How far back a template can look."""
+        return -int(self.probes.first.min())
 
 
 def _arrange_cells(features: Features, levels: set[int]) -> tuple[Cells, NDArray[np.int64]]:
@@ -83,6 +89,12 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
         for number, template in enumerate(features.templates)
         for slot in range(0 if both_sides else len(template.levels) - 1, len(template.levels))
     ]
+    shared = [
+        (number, template.span - 1)
+        for number, template in enumerate(features.templates)
+        if template.span <= 2 and template.levels[-1] == WORD
+    ]
+    views = shared + [view for view in views if view not in shared]
     levels = [features.templates[number].levels[slot] for number, slot in views]
     cells, firsts = _arrange_cells(features, set(levels))
     first_cell, dense_size = firsts[levels], np.diff(firsts)[levels]
@@ -108,7 +120,9 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
         insert(table, keys, (first + np.cumsum(sizes) - sizes) << SIZE_BITS | sizes)
         first += entries.shape[1]
     cell_type = np.uint16 if cells.size <= 1 << 16 else np.uint32
-    cell: NDArray[np.unsignedinteger] = np.concatenate([entries[0] for _, _, entries in parts], dtype=cell_type)
+    cell: NDArray[np.unsignedinteger] = np.concatenate(
+        [entries[0] for _, _, entries in parts], dtype=cell_type
+    )
     feature = np.concatenate([entries[1] for _, _, entries in parts])
     placements = [len(features.templates[number].placements) for number, _ in views]
     return Lists(
@@ -121,6 +135,7 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
         cell,
         feature,
         np.empty(len(cell), np.float32),
+        len(shared),
     )
 
 
@@ -133,10 +148,17 @@ def set_weights(lists: Lists, weights: Weights) -> Lists:
     return lists
 
 
-def cache_order(lists: Lists, previous: NDArray[np.int32]) -> NDArray[np.int64]:
-    """Sort positions by the class and word before them, whose lists are then read while cached."""
-    keys = lists.symbols[CLASS, previous].astype(np.int64) << 21 | previous  # MAX_TYPES < 2^21
-    return np.sort(keys << 28 | np.arange(len(keys))) & ((1 << 28) - 1)  # quicker than argsort
+def cache_order(
+    lists: Lists, previous: NDArray[np.int32], other: NDArray[np.int32]
+) -> NDArray[np.int64]:
+    """Sort positions by the class and word before them, and then by another neighbour.
+
+    Those words' lists are then read while they are cached. Only frequent words, which have the low
+    ids, have long lists, so a few bits of each id will do.
+    """
+    keys = lists.symbols[CLASS, previous].astype(np.int64) << 14 | np.minimum(previous, 2**14 - 1)
+    keys = keys << 8 | np.minimum(other, 2**8 - 1)
+    return np.sort(keys << 28 | np.arange(len(keys))) & (2**28 - 1)  # quicker than argsort
 
 
 @kernel

@@ -45,12 +45,15 @@ def generations(
     lists, index, lookahead = proposal
     # A window is a prefix's last `reach + 1` symbols, and the end symbol.
     end = len(lists.cells.of_word) - 1
-    windows = np.tile(np.array([end + 1] * (proposal.reach + 1) + [end], np.int32), (counts[0], 1))
+    windows = np.tile(np.array([end + 1] * (lists.reach + 1) + [end], np.int32), (counts[0], 1))
     parents = words = np.zeros(counts[0], np.int32)
     log_prefixes = 0.0
     for length, count in enumerate(counts):
         masses, children = np.empty((2, count)), np.empty((count, _CHILDREN), np.int32)
-        skip, order = max(0, windows.shape[1] - length - 2), cache_order(lists, words)
+        skip, order = (
+            max(0, windows.shape[1] - length - 2),
+            cache_order(lists, words, windows[:, max(-3, -windows.shape[1])]),
+        )
         arguments = index, lookahead, windows, skip, order, rng.random(count), masses, children
         run_conditionals(_extend, count, lists, *arguments, grain=64)
         yield Generation(log_prefixes + np.log(masses[1].mean()), masses[1], parents, words)

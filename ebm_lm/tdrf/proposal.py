@@ -18,10 +18,6 @@ class Proposal(NamedTuple):
     finder: Index
     lookahead: Weights
 
-    @property
-    def reach(self) -> int:
-        return -int(self.lists.probes.first.min())
-
 
 def make_proposal(
     features: Features, forward: Lists, weights: Weights, lookahead: Weights

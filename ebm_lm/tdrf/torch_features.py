@@ -19,12 +19,16 @@ class TorchFeatures(Features):
         self.device = torch.device(device)
 
     def _tensor(self, array: NDArray[np.generic]) -> Tensor:
-        return torch.tensor(array.view(np.int64) if array.dtype == np.uint64 else array, device=self.device)
+        return torch.tensor(
+            array.view(np.int64) if array.dtype == np.uint64 else array, device=self.device
+        )
 
     @cached_property
     def _sorted_keys(self) -> tuple[Tensor, Tensor]:
         """Every feature's key in order, and its number."""
-        keys = np.concatenate([t.keys(c) for t, c in zip(self.templates, self.instances, strict=True)])
+        keys = np.concatenate(
+            [t.keys(c) for t, c in zip(self.templates, self.instances, strict=True)]
+        )
         ordered, places = self._tensor(keys).sort()
         return ordered, places + 1
 
@@ -48,7 +52,9 @@ class TorchFeatures(Features):
 
     def position_scores(self, weights: Weights, marked: Sentences) -> NDArray[np.float64]:
         table = self._tensor(weights)
-        parts = [table[self._found(marked.take(piece))].double().sum(dim=1) for piece in pieces(marked)]
+        parts = [
+            table[self._found(marked.take(piece))].double().sum(dim=1) for piece in pieces(marked)
+        ]
         return torch.cat(parts).cpu().numpy()
 
     def count(self, text: Sentences, shares: NDArray[np.float64] | None = None) -> Weights:
