@@ -16,5 +16,6 @@ sa:
   step_size: 0.006667
   hold: 100
   half_life: 150
-  refresh: 0.05  # not theirs: Gibbs chains alone never find the memorised phrases that hold Z
+  refresh: 0
+  restart: 0.05  # not theirs: Gibbs chains alone never find the memorised phrases that hold Z
   validate_every: 100

@@ -68,6 +68,7 @@ class JointSa:
     ) -> None:
         self.features, self.longest, self.length_control = features, longest, length_control
         self.forward, self.lists = forward, build_lists(features, both_sides=True)
+        self.text = text
         self.data_mean, variance = moments(features, text)
         self.l2 = precisions / np.float32(text.size)
         least = _LEAST_SCALE * np.minimum(self.data_mean, 1)
@@ -107,6 +108,17 @@ class JointSa:
         empty = self.features.score(state.weights, Sentences.from_lengths([], [0]))
         return np.cumsum(np.concatenate([empty, state.gaps]))
 
+    def restart(self, state: SaState, share: float, rng: np.random.Generator) -> None:
+        """Put a share of the chains on training sentences.
+
+        Chains seldom find a memorised phrase by changing one word at a time, so its weights grow
+        unchecked. Placed on it, they stay for as long as it is too likely, and push it back down.
+        """
+        rows, lengths = state.chains
+        chosen = _some(len(lengths), share, rng)
+        text = self.text.take(rng.integers(self.text.size, size=len(chosen)))
+        rows[chosen], lengths[chosen] = Chains.of(self.features, text, self.longest)
+
     def move(
         self,
         state: SaState,
@@ -121,7 +133,7 @@ class JointSa:
         `self.lists` must have the state's weights, as `start` and `learn` leave them.
         """
         rows, lengths = state.chains
-        if len(chosen := rng.permutation(len(lengths))[: round(refresh * len(lengths))]):
+        if len(chosen := _some(len(lengths), refresh, rng)):
             rows[chosen] = self._draw(state.weights, state.lookahead, lengths[chosen], rng).rows
         chains = sweep(self.lists, state.chains, rng, _SETTLING_WORDS if settling else None)
         log_bias = np.zeros(self.longest + 1)
@@ -144,6 +156,10 @@ class JointSa:
         _ascend(state.weights, self.data_mean, sample_mean, self.l2, self.scale, step_size)
         check_weights(state.weights)
         set_weights(self.lists, state.weights)
+
+
+def _some(count: int, share: float, rng: np.random.Generator) -> NDArray[np.int64]:
+    return rng.permutation(count)[: round(share * count)]
 
 
 def _update_gaps(state: SaState, lengths: NDArray[np.int64], jumped: Jumped, step: float) -> None:

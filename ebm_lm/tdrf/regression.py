@@ -34,9 +34,12 @@ def fold_normalisers(
     `log_z` has log Z(history) for each token of `marked`.
     """
     predictors, blocks, size = [], [], features.reach + 1  # the first few are intercepts
+    # Farther back than the templates with several words of history, only single words matter.
+    near = max([3, *(each.span - 1 for each in features.templates if len(each.levels) > 2)])
     for number, template in enumerate(features.templates):
+        reach = features.reach if template.span == 1 else min(near, features.reach)
         first, stop = features.bounds[number : number + 2]
-        for lag in range(1, features.reach + 2 - template.span):
+        for lag in range(1, reach + 2 - template.span):
             columns = np.flatnonzero(features.probe_templates == number)
             predictors += [(column, lag, size - first) for column in columns]
             blocks.append((slice(first, stop), slice(size, size + stop - first)))

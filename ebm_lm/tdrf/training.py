@@ -34,7 +34,7 @@ _LEAST_CHAINS = 200
 _ZETA_WORK = 4000  # steps for zeta alone, times the lists that one conditional reads
 _DIVERGED = 2.0  # times the perplexity at the start of SA
 _SHRINK = (0.7, 0.4, 0.0)  # of the way from unigrams, if no checkpoint passes the reverse check
-_FOLD, _CHAINS, _STEP, _VALIDATE, _SETTLE, _FINAL = range(6)  # streams of random numbers
+_FOLD, _CHAINS, _STEP, _VALIDATE, _SETTLE, _FINAL, _RESTART = range(7)  # streams of random numbers
 
 log = logging.getLogger(__name__)
 
@@ -169,6 +169,7 @@ class _Trainer:
         steps = range(progress["step"] + 1, settings.steps + 1)
         with self._explaining("sa.step_size"):
             for step in self.run.progress(steps, "joint SA", progress["step"]):
+                self.sa.restart(state, settings.restart, self._rng(_RESTART, step))
                 self.sa.move(state, step**-0.6, settings.refresh, self._rng(_STEP, step))
                 decay = 1 + max(0, step - settings.hold) / settings.half_life
                 self.sa.learn(state, settings.step_size / decay)
