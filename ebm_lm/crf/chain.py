@@ -67,49 +67,42 @@ def score(chain: Chain, words: Tensor) -> Tensor:
 
 def sweep(
     chain: Chain, known: Tensor | None = None, precision: torch.dtype | None = None
-) -> tuple[Tensor, list[Tensor]]:
+) -> tuple[Tensor, Tensor]:
     """Sum exp(score) over all sentences, or over those that agree with (row, time) `known`.
 
-    Returns the float64 log of the sum, and the message that enters each position from the left.
-    `precision` is that of the products over the vocabulary.
+    Returns the float64 log of the sum, and the (row, time + 1, rank) messages that enter each
+    position and the end from the left. `precision` is that of the products over the vocabulary.
     """
     first, *gates = chain.gates.unbind(1)
-    live = within(chain.lengths, len(gates))
-    message = _through_gate(first.new_zeros(first.shape[:2]), first)
-    total, entering = message.new_zeros(len(message), dtype=torch.float64), []
+    messages = [_through_gate(first.new_zeros(first.shape[:2]), first)]
+    scales = [first.new_zeros(len(first))]  # what each message has lost since the one before it
     for t, (features, gate) in enumerate(zip(chain.features.unbind(1), gates, strict=True)):
         if t % _NARROW_SUMS == 0:
-            tables = chain.tables.to(precision or message.dtype)
-        top = message.detach().amax(1, keepdim=True)
-        message = message - top
-        entering.append(message)
-        outgoing, scale = transfer(tables, features, message)
+            tables = chain.tables.to(precision or first.dtype)
+        outgoing, scale = transfer(tables, features, messages[-1])
         if known is not None:
             given = known[:, t] != MASKED
             unary, left, right = _look_up(chain.tables, known[:, t].clamp(min=0), features)
             outgoing = torch.where(given[:, None], left, outgoing)
-            scale = torch.where(given, unary + (message + right).logsumexp(1), scale)
-        message = torch.where(live[:, t, None], _through_gate(outgoing, gate), message)
-        total = total + top[:, 0] + scale * live[:, t]
-    return total + message.logsumexp(1), entering
+            scale = torch.where(given, unary + (messages[-1] + right).logsumexp(1), scale)
+        messages.append(_through_gate(outgoing, gate))
+        scales.append(scale)
+    entering = torch.stack(messages, 1)
+    totals = torch.stack(scales, 1).double().cumsum(1) + entering.logsumexp(2)
+    return totals.gather(1, chain.lengths[:, None])[:, 0], entering
 
 
 def _from_the_right(chain: Chain, known: Tensor | None) -> Tensor:
     """The (row, time, rank) messages that enter each position from the right."""
     known = None if known is None else mirrored(known, chain.lengths)
-    _, entering = sweep(chain.backwards(), known)
-    if not entering:
-        return chain.gates.new_zeros(len(chain.gates), 0, chain.gates.shape[2])
-    return mirrored(torch.stack(entering, 1), chain.lengths)
+    return mirrored(sweep(chain.backwards(), known)[1][:, :-1], chain.lengths)
 
 
 def marginals(chain: Chain, known: Tensor | None = None) -> Tensor:
     """Return p(w_t = v | known) as (position, word), for each row's masked positions in turn."""
     masked = within(chain.lengths, chain.features.shape[1])
     masked = masked if known is None else masked & (known == MASKED)
-    if not masked.any():
-        return chain.gates.new_zeros(0, len(chain.tables.unary))
-    incoming = torch.stack(sweep(chain, known)[1], 1)[masked]
+    incoming = sweep(chain, known)[1][:, :-1][masked]
     outgoing = _from_the_right(chain, known)[masked]
     weights = word_weights(chain.tables, chain.features[masked], incoming, outgoing)
     return weights.div_(weights.sum(1, keepdim=True))

@@ -124,7 +124,7 @@ class LowRankCrf(nn.Module):
             lengths.shape == (rows,) and bool(((lengths >= 0) & (lengths <= time)).all()),
             f"lengths must be {rows} numbers from 0 to {time}.",
         )
-        lengths = lengths.to(states.device)
+        lengths = lengths.to(states.device, torch.long)
         states = states.to(self.bias.dtype).where(within(lengths, time)[..., None], 0)
         used = within(lengths + 1, time + 1).view(rows, time + 1, *[1] * (gates.ndim - 2))
         unary = torch.cat([self.unary, self.bias[:, None]], 1)

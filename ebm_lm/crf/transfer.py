@@ -50,15 +50,11 @@ def word_weights(tables: Tables, features: Tensor, incoming: Tensor, outgoing: T
 
 
 def transfer(tables: Tables, features: Tensor, incoming: Tensor) -> tuple[Tensor, Tensor]:
-    """Pass a (row, rank) log-message whose largest entry is 0 through one position.
+    """Pass a (row, rank) log-message through one position, in the precision of `tables`.
 
-    Returns the outgoing log-message less a constant for each row, and that constant in float64.
-    The products are in the precision of `tables`.
+    Returns the outgoing log-message less a constant for each row, and that constant.
     """
-    narrow = tables.unary.dtype
-    bits = (features / _LOG_2).to(narrow)
-    outgoing, top = _Transfer.apply(bits, incoming.exp().to(narrow), *tables)
-    return outgoing.to(incoming.dtype).log(), top[:, 0].double() * _LOG_2
+    return _Transfer.apply(features, incoming, *tables)
 
 
 class _Transfer(torch.autograd.Function):
@@ -69,24 +65,29 @@ class _Transfer(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, bits: Tensor, incoming: Tensor, unary: Tensor, left: Tensor, right: Tensor
+        ctx: Any, features: Tensor, message: Tensor, unary: Tensor, left: Tensor, right: Tensor
     ) -> tuple[Tensor, Tensor]:
+        largest = message.amax(1, keepdim=True)
+        bits, incoming = (features / _LOG_2).to(unary), (message - largest).exp_().to(unary)
         weights, top = _unary_weights(bits, unary)
-        weights *= product(incoming, right.T)
-        ctx.save_for_backward(bits, incoming, unary, left, right, top)
-        ctx.mark_non_differentiable(top)
-        return product(weights, left), top
+        outgoing = product(weights.mul_(product(incoming, right.T)), left).to(message)
+        scale = largest.add_(top.to(message), alpha=_LOG_2)[:, 0]
+        ctx.save_for_backward(bits, incoming, unary, left, right, top, outgoing)
+        ctx.mark_non_differentiable(scale)
+        return outgoing.log(), scale
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, d_outgoing: Tensor, _: Tensor) -> tuple[Tensor, ...]:
-        bits, incoming, unary, left, right, top = ctx.saved_tensors
+    def backward(ctx: Any, d_log_outgoing: Tensor, _: Tensor) -> tuple[Tensor, ...]:
+        bits, incoming, unary, left, right, top, outgoing = ctx.saved_tensors
+        d_outgoing = (d_log_outgoing / outgoing).to(unary)
         weights, _ = _unary_weights(bits, unary, top)
         inflow = product(incoming, right.T)
         d_inflow = product(d_outgoing, left.T).mul_(weights)
-        d_left = product(weights.mul_(inflow).T, d_outgoing)
-        d_right = product(d_inflow.T, incoming)
-        d_incoming = product(d_inflow, right)
+        # A transposed first factor is copied, so it is always the small one.
+        d_left = product(d_outgoing.T, weights.mul_(inflow)).T
+        d_right = product(incoming.T, d_inflow).T
+        d_message = product(d_inflow, right).to(outgoing).mul_(incoming)
         d_logits = d_inflow.mul_(inflow)
-        d_bits, d_unary = product(d_logits, unary), product(d_logits.T, bits)
-        return d_bits.mul_(_LOG_2), d_incoming, d_unary.mul_(_LOG_2), d_left, d_right
+        d_unary = product(bits.T * _LOG_2, d_logits).T
+        return product(d_logits, unary).to(outgoing), d_message, d_unary, d_left, d_right

@@ -15,6 +15,7 @@ Precision = Literal["auto", "bf16", "float32"]
 
 _IMPORTING_PROCESS = os.getpid()
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()
+_ONEDNN_WORK = 2_000_000  # multiplications, below which its start-up costs more than it saves
 
 # Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then it returns
 # each step's matrices to the kernel, and their page faults cost a fifth of the time.
@@ -59,7 +60,8 @@ def product(first: Tensor, second: Tensor) -> Tensor:
 
     torch gives float32 to MKL, which on AMD processors runs at half the speed of oneDNN.
     """
-    if _HAS_ONEDNN and first.is_cpu and first.dtype == torch.float32 and first.numel() > 2048:
+    large = first.numel() * second.shape[1] > _ONEDNN_WORK
+    if _HAS_ONEDNN and large and first.is_cpu and first.dtype == torch.float32:
         return torch.ops.mkldnn._linear_pointwise(first, second.T, None, "none", [], "")
     return first @ second
 
