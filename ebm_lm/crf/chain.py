@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ebm_lm.crf.transfer import Tables, transfer, word_weights
+from ebm_lm.crf.transfer import Tables, Transfer, word_weights
 from ebm_lm.neural.batches import mirrored, within
 from ebm_lm.neural.compute import draw_index
 
 MASKED = -1  # in `known`, a position whose word is not given
 
 # Gradients add up in bf16 over this many positions at most, and from there on in float32.
-_NARROW_SUMS = 16
+_BF16_SUMS = 16
 
 
 class Chain(NamedTuple):
@@ -77,9 +77,9 @@ def sweep(
     messages = [_through_gate(first.new_zeros(first.shape[:2]), first)]
     scales = [first.new_zeros(len(first))]  # what each message has lost since the one before it
     for t, (features, gate) in enumerate(zip(chain.features.unbind(1), gates, strict=True)):
-        if t % _NARROW_SUMS == 0:
-            tables = chain.tables.to(precision or first.dtype)
-        outgoing, scale = transfer(tables, features, messages[-1])
+        if t == 0 or (precision == torch.bfloat16 and t % _BF16_SUMS == 0):
+            transfer = Transfer(chain.tables, precision or first.dtype)
+        outgoing, scale = transfer(features, messages[-1])
         if known is not None:
             given = known[:, t] != MASKED
             unary, left, right = _look_up(chain.tables, known[:, t].clamp(min=0), features)

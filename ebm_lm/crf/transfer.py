@@ -3,11 +3,12 @@
     outgoing[k] = sum_v X[v, k] exp(unary[v] . features) sum_j Y[v, j] incoming[j]
 
 It runs in linear space, as matrix products. No mass is lost to underflow: the unary term and the
-incoming message are scaled to a largest entry of 1, and X and Y are at least FLOOR, so
-every outgoing entry is at least FLOOR^2, which is 10^16 times the smallest float32.
+incoming message are scaled to a largest entry of 1, and X and Y are at least FLOOR, so every
+outgoing entry is at least FLOOR^2, which is 10^16 times the smallest float32.
 """
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +18,8 @@ from ebm_lm.neural.compute import product
 
 FLOOR = 1e-11
 
-_LOG_2 = math.log(2)
+_LOG_2 = math.log(2)  # logits are taken to bits, since exp2 is several times faster than exp
+_VECTOR_WIDTH = 64
 
 
 class Tables(NamedTuple):
@@ -27,67 +29,88 @@ class Tables(NamedTuple):
     left: Tensor  # (word, rank), X, from FLOOR to 1
     right: Tensor  # (word, rank), Y, likewise
 
-    def to(self, dtype: torch.dtype) -> "Tables":
-        return Tables(*(table.to(dtype) for table in self))
-
-
-def _unary_weights(bits: Tensor, unary: Tensor, top: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """Return 2^(logit - top) for each row and word, and `top`, each row's largest logit.
-
-    `bits` is the features over log 2, since exp2 is several times faster than exp.
-    """
-    logits = product(bits, unary.T)
-    top = logits.amax(1, keepdim=True) if top is None else top
-    return logits.sub_(top).exp2_(), top
-
 
 def word_weights(tables: Tables, features: Tensor, incoming: Tensor, outgoing: Tensor) -> Tensor:
     """The (row, word) weights of a position between two log-messages, up to a factor a row."""
-    weights, _ = _unary_weights(features / _LOG_2, tables.unary)
+    weights = product(features, tables.unary.T).softmax(1)
     for message, factor in ((incoming, tables.right), (outgoing, tables.left)):
-        weights *= product((message - message.amax(1, keepdim=True)).exp(), factor.T)
+        weights *= product(message.softmax(1), factor.T)
     return weights
 
 
-def transfer(tables: Tables, features: Tensor, incoming: Tensor) -> tuple[Tensor, Tensor]:
-    """Pass a (row, rank) log-message through one position, in the precision of `tables`.
+class Transfer:
+    """Passes (row, rank) log-messages through positions, with products in one precision."""
 
-    Returns the outgoing log-message less a constant for each row, and that constant.
-    """
-    return _Transfer.apply(features, incoming, *tables)
+    def __init__(self, tables: Tables, precision: torch.dtype) -> None:
+        self.tables = Tables(*(table.to(precision) for table in tables))
+
+    def __call__(self, features: Tensor, message: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the outgoing log-message less a constant for each row, and that constant."""
+        return _Position.apply(self, features, message, *self.tables)
+
+    # A product would copy a transposed first factor at every position.
+    @cached_property
+    def left_transposed(self) -> Tensor:
+        return self.tables.left.detach().T.contiguous()
+
+    @cached_property
+    def right_transposed(self) -> Tensor:
+        return self.tables.right.detach().T.contiguous()
+
+    @cached_property
+    def unary_transposed(self) -> Tensor:
+        return self.tables.unary.detach().T.contiguous()
 
 
-class _Transfer(torch.autograd.Function):
+def _unary_weights(unary: Tensor, bits: Tensor, top: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Return 2^(logit - top) as (word, row), and `top`, which is each row's largest logit."""
+    logits = product(unary, bits.T)
+    # Several words side by side fill the vector registers, however few the rows are.
+    abreast = min(_VECTOR_WIDTH, len(logits))
+    body, rest = logits.tensor_split([len(logits) // abreast * abreast])
+    body = body.view(len(logits) // abreast, abreast * len(bits))
+    if top is None:
+        top = torch.cat([body.amax(0).view(abreast, len(bits)), rest]).amax(0)
+    body -= top.repeat(abreast)
+    rest -= top
+    return logits.exp2_(), top
+
+
+class _Position(torch.autograd.Function):
     """Keeps nothing of the vocabulary's size for the backward pass, which computes it again.
 
     That costs a seventh product, but the work stays in cache and memory does not grow with length.
+    The large matrices are (word, row), so that each thread keeps its own words from step to step.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, features: Tensor, message: Tensor, unary: Tensor, left: Tensor, right: Tensor
+        ctx: Any, transfer: Transfer, features: Tensor, message: Tensor, *tables: Tensor
     ) -> tuple[Tensor, Tensor]:
+        unary, _, right = tables
         largest = message.amax(1, keepdim=True)
         bits, incoming = (features / _LOG_2).to(unary), (message - largest).exp_().to(unary)
-        weights, top = _unary_weights(bits, unary)
-        outgoing = product(weights.mul_(product(incoming, right.T)), left).to(message)
-        scale = largest.add_(top.to(message), alpha=_LOG_2)[:, 0]
-        ctx.save_for_backward(bits, incoming, unary, left, right, top, outgoing)
+        weights, top = _unary_weights(unary, bits)
+        weights *= product(right, incoming.T)
+        outgoing = product(transfer.left_transposed, weights).T.to(message)
+        scale = largest[:, 0] + top.to(message) * _LOG_2
+        ctx.transfer = transfer
+        ctx.save_for_backward(bits, incoming, top, outgoing)
         ctx.mark_non_differentiable(scale)
         return outgoing.log(), scale
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, d_log_outgoing: Tensor, _: Tensor) -> tuple[Tensor, ...]:
-        bits, incoming, unary, left, right, top, outgoing = ctx.saved_tensors
+    def backward(ctx: Any, d_log_outgoing: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        bits, incoming, top, outgoing = ctx.saved_tensors
+        unary, left, right = ctx.transfer.tables
         d_outgoing = (d_log_outgoing / outgoing).to(unary)
-        weights, _ = _unary_weights(bits, unary, top)
-        inflow = product(incoming, right.T)
-        d_inflow = product(d_outgoing, left.T).mul_(weights)
-        # A transposed first factor is copied, so it is always the small one.
-        d_left = product(d_outgoing.T, weights.mul_(inflow)).T
-        d_right = product(incoming.T, d_inflow).T
-        d_message = product(d_inflow, right).to(outgoing).mul_(incoming)
+        weights, _ = _unary_weights(unary, bits, top)
+        inflow = product(right, incoming.T)
+        d_inflow = product(left, d_outgoing.T).mul_(weights)
+        d_left = product(weights.mul_(inflow), d_outgoing)
+        d_right = product(d_inflow, incoming)
+        d_message = product(ctx.transfer.right_transposed, d_inflow).T.to(outgoing) * incoming
         d_logits = d_inflow.mul_(inflow)
-        d_unary = product(bits.T * _LOG_2, d_logits).T
-        return product(d_logits, unary).to(outgoing), d_message, d_unary, d_left, d_right
+        d_features = product(ctx.transfer.unary_transposed, d_logits).T.to(outgoing)
+        return None, d_features, d_message, product(d_logits, bits * _LOG_2), d_left, d_right
