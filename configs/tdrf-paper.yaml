@@ -17,5 +17,5 @@ sa:
   hold: 100
   half_life: 150
   refresh: 0
-  restart: 0.05  # not theirs: Gibbs chains alone never find the memorised phrases that hold Z
-  validate_every: 100
+  restart: 0.15  # not theirs: Gibbs chains alone never find the memorised phrases that hold Z
+  validate_every: 50

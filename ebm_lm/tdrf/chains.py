@@ -17,12 +17,12 @@ from ebm_lm.text.sentences import Sentences
 class Chains(NamedTuple):
     """Each row is the start symbol, `lengths[chain]` words, the end symbol, and spare room."""
 
-    rows: NDArray[np.int32]  # (chain, longest + 3)
+    rows: NDArray[np.int32]  # (chain, longest + 2)
     lengths: NDArray[np.int64]  # (chain,)
 
     @classmethod
     def of(cls, features: Features, text: Sentences, longest: int) -> Self:
-        return cls(features.mark(text).padded(longest + 3), text.lengths)
+        return cls(features.mark(text).padded(longest + 2), text.lengths)
 
     def text(self) -> Sentences:
         return Sentences.from_padded(self.rows[:, 1:], self.lengths)
@@ -31,8 +31,8 @@ class Chains(NamedTuple):
 class Jumped(NamedTuple):
     """The chains after a jump, and what each chain's two proposals said before it.
 
-    `up` and `down` are log(sum over y of exp(score(x y))) - score(x): for `up`, x is the chain's
-    sentence; for `down`, that less its last word (NaN if it has none).
+    `up` and `down` are log(sum over y of exp(score(x with y put in))) - score(x): for `up`, x is the
+    chain's sentence; for `down`, that less one of its words (NaN if it has none).
     """
 
     chains: Chains
@@ -64,21 +64,18 @@ def _conditionals(
             result[i, word] = mass_of(lists, work, word) / total
 
 
-def sweep(
-    lists: Lists, chains: Chains, rng: np.random.Generator, last: int | None = None
-) -> Chains:
-    """Redraw each word, or the `last` few, given all others. This keeps p(words | length).
+def sweep(lists: Lists, chains: Chains, rng: np.random.Generator, share: float = 1.0) -> Chains:
+    """Redraw each word, or a random `share` of them, given all others. This keeps p(words | length).
 
     Words that no template joins are independent given the rest. So the sweep has one phase for each
     position of a template, and within a phase takes all chains' words in the order best for cache.
     """
     rows, lengths = chains.rows.copy(), chains.lengths
-    counts = np.minimum(lengths, last or rows.shape[1])
-    owners = np.repeat(np.arange(len(rows)), counts)
-    from_end = np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)
-    places = np.stack([owners, lengths[owners] - from_end])
-    for phase in range(lists.reach, -1, -1):
-        chain, at = places[:, from_end % (lists.reach + 1) == phase]
+    owners = np.repeat(np.arange(len(rows)), lengths)
+    positions = 1 + np.arange(len(owners)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    phases = np.where(rng.random(len(owners)) < share, positions % (lists.reach + 1), -1)
+    for phase in range(lists.reach + 1):
+        chain, at = owners[phases == phase], positions[phases == phase]
         order = cache_order(lists, rows[chain, at - 1], rows[chain, at + 1])
         arguments = Chains(rows, lengths), chain[order], at[order], rng.random(len(order))
         run_conditionals(_redraw, len(order), lists, *arguments, grain=64)
@@ -103,12 +100,6 @@ def _redraw(
         row[positions[i]] = choose(lists, work, uniforms[i] * total)
 
 
-@inner
-def _copy(source: Row, target: Row) -> None:
-    for i in range(len(source)):
-        target[i] = source[i]
-
-
 def jump(
     lists: Lists,
     index: Index,
@@ -117,35 +108,51 @@ def jump(
     log_bias: NDArray[np.float64],
     rng: np.random.Generator,
 ) -> Jumped:
-    """Propose to append a word or to drop the last one. This keeps exp(log_bias[l] + score(x)).
+    """Propose to put a word in, or to take one out. This keeps exp(log_bias[l] + score(x)).
 
-    The new word comes from its conditional given the end symbol too, so whether the jump is
-    accepted does not depend on which word was drawn.
+    The place is uniform: a jump at the end alone would never pass a full stop. The new word comes
+    from its conditional, so whether the jump is accepted does not depend on which word was drawn.
     """
     count = len(chains.lengths)
-    moved = Chains(np.empty_like(chains.rows), np.empty_like(chains.lengths))
+    moved = Chains(np.zeros_like(chains.rows), np.empty_like(chains.lengths))
     result = Jumped(moved, np.empty(count), np.full(count, np.nan))
-    uniforms = rng.random((count, 3))
-    run_conditionals(_jump, count, lists, index, weights, chains, log_bias, uniforms, result)
+    arguments = index, weights, lists.reach, chains, log_bias, rng.random((count, 4)), result
+    run_conditionals(_jump, count, lists, *arguments)
     return result
 
 
 @inner
-def _growth(
-    lists: Lists, work: Work, index: Index, weights: Weights, row: Row, length: int, uniform: float
-) -> float:
-    """Append a drawn word y to the first `length` words x of `row`, and end the sentence.
+def _copy(source: Row, target: Row) -> None:
+    for i in range(len(source)):
+        target[i] = source[i]
 
-    Return score(x y) - score(x) - log p(y | x, end), which is the same for every y.
+
+@inner
+def _growth(
+    lists: Lists,
+    work: Work,
+    index: Index,
+    weights: Weights,
+    reach: int,
+    short: Row,
+    long: Row,
+    at: int,
+    uniform: float,
+) -> float:
+    """Make `long` the sentence `short` with a drawn word y put in at position `at`.
+
+    Return score(long) - score(short) - log p(y | the rest), which is the same for every y.
     """
-    end = len(lists.cells.of_word) - 1
-    row[length + 1] = row[length + 2] = end
-    without = score_at(index, weights, row, length + 1, work.keys)
-    total, _ = weigh(lists, work, row[: length + 3], length + 1)
-    row[length + 1] = choose(lists, work, uniform * total)
-    log_proposal = np.log(mass_of(lists, work, row[length + 1]) / total)
-    gained = score_at(index, weights, row, length + 1, work.keys)
-    return gained + score_at(index, weights, row, length + 2, work.keys) - without - log_proposal
+    _copy(short[: at + 1], long)
+    _copy(short[at:], long[at + 1 :])
+    total, _ = weigh(lists, work, long, at)
+    long[at] = choose(lists, work, uniform * total)
+    growth = -np.log(mass_of(lists, work, long[at]) / total)
+    for position in range(at, min(at + reach + 1, len(long))):
+        growth += score_at(index, weights, long, position, work.keys)
+        if position > at:
+            growth -= score_at(index, weights, short, position - 1, work.keys)
+    return growth
 
 
 @kernel
@@ -156,23 +163,30 @@ def _jump(
     work: Work,
     index: Index,
     weights: Weights,
+    reach: int,
     chains: Chains,
     log_bias: NDArray[np.float64],
     uniforms: NDArray[np.float64],
     result: Jumped,
 ) -> None:
+    spare = np.empty((3, chains.rows.shape[1] + 1), np.int32)
     for chain in range(start, stop):
-        row, length = result.chains.rows[chain], chains.lengths[chain]
-        direction, word, accept = uniforms[chain, 0], uniforms[chain, 1], uniforms[chain, 2]
+        length = chains.lengths[chain]
+        row, short = chains.rows[chain, : length + 2], spare[0, : length + 1]
+        long, redrawn = spare[1, : length + 3], spare[2, : length + 2]
+        place, word, direction, accept = uniforms[chain]
+        at = 1 + int(place * (length + 1))
+        up = result.up[chain] = _growth(lists, work, index, weights, reach, row, long, at, word)
         if length:
-            _copy(chains.rows[chain], row)
-            result.down[chain] = _growth(lists, work, index, weights, row, length - 1, word)
-        _copy(chains.rows[chain], row)
-        result.up[chain] = _growth(lists, work, index, weights, row, length, word)
-        new = length + 1 if direction < 0.5 else length - 1
-        if 0 <= new < len(log_bias):
-            gain = result.up[chain] if new > length else -result.down[chain]
-            if accept < np.exp(gain + log_bias[new] - log_bias[length]):
-                length = new
-        row[length + 1] = len(lists.cells.of_word) - 1
-        result.chains.lengths[chain] = length
+            at = 1 + int(place * length)
+            _copy(row[:at], short)
+            _copy(row[at + 1 :], short[at:])
+            result.down[chain] = _growth(
+                lists, work, index, weights, reach, short, redrawn, at, word
+            )
+        new, gain = (long, up) if direction < 0.5 else (short, -result.down[chain])
+        size = len(new) - 2
+        if 0 <= size < len(log_bias) and accept < np.exp(gain + log_bias[size] - log_bias[length]):
+            row = new
+        _copy(row, result.chains.rows[chain])
+        result.chains.lengths[chain] = len(row) - 2

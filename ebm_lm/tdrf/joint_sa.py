@@ -23,7 +23,7 @@ _LEAST_SCALE = 0.25  # times the mean, for features whose count hardly varies wi
 _STEEPEST = np.float32(-25)  # refreshed chains share ancestors, so a phrase can flood one sample
 _SPARE_PARTICLES = 2
 _LEAST_PARTICLES = 100
-_SETTLING_WORDS = 5  # jumps depend on a sentence's last few words alone
+_SETTLING_SHARE = 0.15  # of the words, redrawn between jumps once the weights are fixed
 
 
 @dataclass
@@ -135,7 +135,7 @@ class JointSa:
         rows, lengths = state.chains
         if len(chosen := _some(len(lengths), refresh, rng)):
             rows[chosen] = self._draw(state.weights, state.lookahead, lengths[chosen], rng).rows
-        chains = sweep(self.lists, state.chains, rng, _SETTLING_WORDS if settling else None)
+        chains = sweep(self.lists, state.chains, rng, _SETTLING_SHARE if settling else 1.0)
         log_bias = np.zeros(self.longest + 1)
         if self.length_control:
             log_bias = np.log(self.sampling_prior) - np.cumsum(np.append(0, state.gaps))

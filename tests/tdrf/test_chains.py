@@ -21,10 +21,10 @@ def target():
     return field, log_bias, rows, probabilities, chains
 
 
-@pytest.mark.parametrize("last", [None, 2])
-def test_a_sweep_keeps_the_distribution(target, last):
+@pytest.mark.parametrize("share", [1.0, 0.5])
+def test_a_sweep_keeps_the_distribution(target, share):
     field, _, rows, probabilities, chains = target
-    moved = decode(sweep(field.lists, chains, np.random.default_rng(1), last).text())
+    moved = decode(sweep(field.lists, chains, np.random.default_rng(1), share).text())
     assert sum(a != b for a, b in zip(moved, decode(chains.text()), strict=True)) > COUNT / 4
     assert fits(moved, rows, probabilities) > 1e-3
 
