@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from ebm_lm import runs, storage
-from ebm_lm.errors import require
+from ebm_lm.errors import InputError, require
 from ebm_lm.kinds import check_device, kind_named
 from ebm_lm.model import Perplexity, WordModel
 from ebm_lm.settings import Settings, differences, read_config, resolve
@@ -96,13 +96,9 @@ def run_training(
         train, valid = named.train, named.valid if valid is None else valid
     text = prepare(train or [], valid, settings.vocabulary, needs_valid=kind.needs_valid)
     valid_lines = text.vocabulary.decode(text.valid)
-    log.info(
-        "Training %s on %s words in %s sentences, with %s word types.",
-        *(
-            model,
-            *(f"{n:,}" for n in (len(text.train.tokens), text.train.size, len(text.vocabulary))),
-        ),
-    )
+    sizes = f"{len(text.train.tokens):,} words in {text.train.size:,} sentences"
+    log.info("Training %s on %s, with %s word types.", model, sizes, f"{len(text.vocabulary):,}")
+    made = not (folder and folder.exists())
     if arguments and not folder:
         folder = runs.claim_next(model)
     if folder:
@@ -111,7 +107,12 @@ def run_training(
             storage.write_text(folder / runs.VALID_TEXT, "\n".join(valid_lines) + "\n")
 
     run = runs.Run(folder, device)
-    trained: WordModel = resolve_name(kind.trainer)(text, settings, run)
+    try:
+        trained: WordModel = resolve_name(kind.trainer)(text, settings, run)
+    except InputError:
+        if folder and not resume and not storage.has_record(folder, "checkpoint"):
+            runs.abandon(folder, remove=made)
+        raise
     result = trained.perplexity(iter(valid_lines)) if valid_lines else None
     report = {
         "model": model,

@@ -13,6 +13,7 @@ from ebm_lm.progress import progress
 RUNS = Path("runs")
 PLAN = "run.json"
 VALID_TEXT = "valid.txt"
+_METRICS = "metrics.jsonl"
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,14 @@ def claim_next(kind: str) -> Path:
         return folder
 
 
+def abandon(folder: Path, *, remove: bool) -> None:
+    """Clear away a run that failed with nothing to resume, so that its folder can be used again."""
+    for name in (PLAN, VALID_TEXT, _METRICS):
+        (folder / name).unlink(missing_ok=True)
+    if remove and storage.is_vacant(folder):
+        folder.rmdir()
+
+
 class Run:
     """What a trainer may do besides compute. Without a folder, nothing is written."""
 
@@ -74,7 +83,7 @@ class Run:
         log.info("%s %d: %s", stage, step, shown)
         if self.folder:
             lines = "".join(json.dumps(row) + "\n" for row in self.metrics)
-            storage.write_text(self.folder / "metrics.jsonl", lines)
+            storage.write_text(self.folder / _METRICS, lines)
 
     def save_checkpoint(self, state: dict[str, Any], arrays: storage.Arrays) -> None:
         """Atomically keep all that the trainer needs to go on: JSON values, and arrays."""

@@ -1,7 +1,6 @@
 """Word classes: exchange clustering, or the user's own file."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +10,7 @@ from ebm_lm.compiled import inner, kernel
 from ebm_lm.errors import require
 from ebm_lm.tdrf.features import MAX_CLASSES
 from ebm_lm.tdrf.settings import ClassSettings
-from ebm_lm.tdrf.templates import BROAD, CLASS, ENDING, FINE, LEVELS, Template
+from ebm_lm.tdrf.templates import BROAD, CLASS, FINE, LEVELS, Template
 from ebm_lm.text.reader import UNKNOWN, UNKNOWN_SPELLINGS, canonical, read_lines
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.text.vocabulary import Vocabulary
@@ -39,19 +38,9 @@ def word_classes(
             return read_classes(settings.file, vocabulary)
         if level not in used:
             return np.zeros(len(vocabulary), np.int32)
-        if level == ENDING:
-            return _endings(vocabulary)
         return cluster(text, len(vocabulary), counts[level], vocabulary.unknown)
 
     return np.array(map_threads(one_level, range(CLASS, len(LEVELS))))
-
-
-def _endings(vocabulary: Vocabulary) -> NDArray[np.int32]:
-    """Class words by their last three letters, or two for short words. Rare endings share one."""
-    endings = [word[-3:] if len(word) > 4 else word[-2:] for word in vocabulary.words]
-    common = Counter(endings).most_common(MAX_CLASSES - 1)
-    numbers = {ending: number for number, (ending, _) in enumerate(common)}
-    return np.array([numbers.get(ending, len(numbers)) for ending in endings], np.int32)
 
 
 def read_classes(path: str, vocabulary: Vocabulary) -> NDArray[np.int32]:

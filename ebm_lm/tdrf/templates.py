@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 
 from ebm_lm.errors import require
 
-# What a slot reads at its position: the word, its class, its broad class, its fine class, its ending.
-LEVELS = "wcbfe"
-WORD, CLASS, BROAD, FINE, ENDING = range(len(LEVELS))
+LEVELS = "wcbf"  # what a slot reads: the word, its class, its broad class or its fine class
+WORD, CLASS, BROAD, FINE = range(len(LEVELS))
 MAX_SLOTS = 8
 MAX_SPAN = 16
 MAX_PLACEMENTS = 128

@@ -18,6 +18,7 @@ from ebm_lm.tdrf.classes import word_classes
 from ebm_lm.tdrf.features import Features, Weights
 from ebm_lm.tdrf.joint_sa import JointSa, SaState
 from ebm_lm.tdrf.lists import Lists, build_lists, set_weights
+from ebm_lm.tdrf.memory import check_memory
 from ebm_lm.tdrf.model import Tdrf, Wsme, on_device
 from ebm_lm.tdrf.normaliser import Normaliser
 from ebm_lm.tdrf.penalty import precisions
@@ -63,6 +64,7 @@ class _Trainer:
             classes = word_classes(templates, settings.classes, text.vocabulary, self.train)
         self.features = on_device(Features.collect(templates, classes, self.train), run.device)
         log.info("%s features.", f"{self.features.size - 1:,}")
+        check_memory(self.features, self.train)
         self.precisions = precisions(self.features, settings.l2)
 
     @cached_property

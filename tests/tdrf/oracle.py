@@ -11,7 +11,7 @@ from ebm_lm.tdrf.proposal import make_proposal
 from ebm_lm.tdrf.templates import parse_templates
 from ebm_lm.text.sentences import Sentences
 
-EVERY_KIND = "w+c+ws+cs+cpw+wc+w-w|w--w+bw+fb+w-f+ec"
+EVERY_KIND = "w+c+ws+cs+cpw+wc+w-w|w--w+bw+fb+w-f+fc"
 
 
 def encode(rows):
@@ -27,7 +27,7 @@ class Field:
         rng = np.random.default_rng(seed)
         self.words = words
         self.rows = rows or [rng.integers(words, size=rng.integers(1, 12)) for _ in range(30)]
-        self.classes = np.array([rng.permutation(words) % n for n in (3, 2, 3, 2)], np.int32)
+        self.classes = np.array([rng.permutation(words) % n for n in (3, 2, 3)], np.int32)
         self.features = Features.collect(
             parse_templates(templates), self.classes, encode(self.rows)
         )
@@ -56,7 +56,7 @@ class Field:
 
     def instances(self, row):
         """Yield (position of the last slot, instance) for all that the templates match."""
-        levels = dict(zip("wcbfe", [np.arange(self.words), *self.classes], strict=True))
+        levels = dict(zip("wcbf", [np.arange(self.words), *self.classes], strict=True))
         marked = {k: [v.max() + 2, *v[list(row)], v.max() + 1] for k, v in levels.items()}
         for template in self.features.templates:
             for pattern in template.pattern.split("|"):

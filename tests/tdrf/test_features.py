@@ -12,9 +12,7 @@ from ebm_lm.tdrf.templates import GROUPS, parse_templates
 from ebm_lm.tdrf.torch_features import TorchFeatures
 from tests.tdrf.oracle import EVERY_KIND, Field, encode
 
-patterns = st.from_regex(r"[wcbfe](-{0,3}[wcbfe]){0,4}", fullmatch=True).filter(
-    lambda p: len(p) < 17
-)
+patterns = st.from_regex(r"[wcbf](-{0,3}[wcbf]){0,4}", fullmatch=True).filter(lambda p: len(p) < 17)
 
 
 @given(st.lists(patterns | st.sampled_from(list(GROUPS)), max_size=4), st.integers(0, 99))

@@ -1,14 +1,16 @@
 import itertools
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 
 import ebm_lm
 from ebm_lm.errors import DivergedError
 from ebm_lm.runs import Run
-from ebm_lm.tdrf import training
+from ebm_lm.tdrf import memory, training
 from ebm_lm.tdrf.checking import estimate_log_z
 from ebm_lm.tdrf.left_to_right import log_normalisers
 from ebm_lm.tdrf.settings import WarmStartSettings
@@ -101,7 +103,10 @@ def test_divergence_keeps_a_checkpoint_from_which_a_smaller_step_goes_on(tmp_pat
 
 
 def test_sa_alone_learns_from_unigrams():
-    model = fit(warm_start={"epochs": 0}, sa={"steps": 60, "step_size": 0.02, "validate_every": 30, "restart": 0.05})
+    model = fit(
+        warm_start={"epochs": 0},
+        sa={"steps": 60, "step_size": 0.02, "validate_every": 30, "restart": 0.05},
+    )
     unigram = fit(templates="", warm_start={"epochs": 0}, sa={"steps": 0})
     assert model.perplexity(VALID).perplexity < unigram.perplexity(VALID).perplexity / 3
 
@@ -142,3 +147,13 @@ def test_a_users_class_file_is_used(tmp_path):
     )
     assert cat == dog != the
     assert model.features.classes[0].max() == 2
+
+
+def test_a_run_that_will_not_fit_names_a_cutoff_that_does(monkeypatch):
+    needed = memory.peak_bytes(
+        tiny_model("tdrf").features, tiny_model("tdrf").vocabulary.encode(TRAIN)
+    )
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=0.8 * needed))
+    with pytest.raises(ebm_lm.InputError, match="--set cutoff=2"):
+        fit()
+    assert fit(cutoff=2).features.size < tiny_model("tdrf").features.size
