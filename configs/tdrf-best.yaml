@@ -1,10 +1,10 @@
-# The default's templates, and pairs of words and of classes that are far apart.
+# The default's templates with more skips and class n-grams, trained for longer.
 model: tdrf
 templates:
   - w+ws+cc+ccc+c-c+c--c+cw+ccw+wc+wwc+fw+fc+ffc+bw+bbw+bbc+bbbc
-  - w---w|w----w|w-----w|w------w|w-------w|w--------w|w---------w
-  - c---c|c----c|c-----c|c------c|c-------c
-  - f-c|f--c|f---c|f----c|f-----c|f------c|f-------c|f--------c|f---------c
+  - wsh+csh+f-w+f-c+w-c+w--c+f--c+ffw+wcc+cwc
 warm_start:
-  epochs: 5
+  epochs: 6
   step_size: 0.35
+  calibration_steps: 20
+  samples: 4

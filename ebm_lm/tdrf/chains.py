@@ -31,8 +31,8 @@ class Chains(NamedTuple):
 class Jumped(NamedTuple):
     """The chains after a jump, and what each chain's two proposals said before it.
 
-    `up` and `down` are log(sum over y of exp(score(x with y put in))) - score(x): for `up`, x is the
-    chain's sentence; for `down`, that less one of its words (NaN if it has none).
+    `up` and `down` are log(sum over y of exp(score(x with y put in))) - score(x). For `up`, x is
+    the chain's sentence; for `down`, that less one of its words (NaN if it has none).
     """
 
     chains: Chains
@@ -65,7 +65,7 @@ def _conditionals(
 
 
 def sweep(lists: Lists, chains: Chains, rng: np.random.Generator, share: float = 1.0) -> Chains:
-    """Redraw each word, or a random `share` of them, given all others. This keeps p(words | length).
+    """Redraw each word, or a random `share` of them, given the others. This keeps p(x | length).
 
     Words that no template joins are independent given the rest. So the sweep has one phase for each
     position of a template, and within a phase takes all chains' words in the order best for cache.

@@ -99,8 +99,8 @@ def _append(
 def expected_counts(features: Features, lists: Lists, marked: Sentences) -> tuple[Weights, float]:
     """Return each feature's count if every token were redrawn from its next-word distribution.
 
-    Also return the sum of log Z(history). Counts are summed in fixed point, so that they do not depend on how threads share the work. Rounding is
-    dithered, so that small probabilities still add up.
+    Also return the sum of log Z(history). Counts are summed in fixed point, so that they do not
+    depend on how threads share the work. Rounding is dithered, so that small probabilities add up.
     """
     tied = max(len(template.placements) for template in features.templates)
     scale = 2.0**30 / (len(marked.tokens) * tied)

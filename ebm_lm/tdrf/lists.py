@@ -58,7 +58,7 @@ class Lists(NamedTuple):
 
 
 def _arrange_cells(features: Features, levels: set[int]) -> tuple[Cells, NDArray[np.int64]]:
-    """Make cells for the words, their classes and these `levels`. Also return each level's first."""
+    """Make cells for the words, their classes and these `levels`. Add each level's first cell."""
     classes = features.symbols[CLASS, : features.start]
     order = np.argsort(classes, kind="stable")
     sizes = np.bincount(classes)

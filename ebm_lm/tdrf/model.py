@@ -17,7 +17,7 @@ from ebm_lm.tdrf.normaliser import Normaliser
 from ebm_lm.tdrf.particles import draw_sentences
 from ebm_lm.tdrf.penalty import in_range
 from ebm_lm.tdrf.proposal import Proposal, make_proposal
-from ebm_lm.tdrf.smc import SUSPECTS
+from ebm_lm.tdrf.suspects import SUSPECTS
 from ebm_lm.tdrf.templates import Template, checked
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.text.vocabulary import Vocabulary

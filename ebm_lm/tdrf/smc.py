@@ -1,27 +1,24 @@
 """log Z by particle filters, from both sides.
 
 A filter that misses a pocket of mass reads low, and so flatters the model. The reverse check is
-conditional SMC: some particles are led through the training phrases that the model favours most.
+conditional SMC: some particles are led through the phrases that the model favours most.
 If those phrases hold mass that free particles miss, it reads high.
 """
 
 import logging
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ebm_lm.compiled import kernel
 from ebm_lm.lengths import LengthPrior
 from ebm_lm.progress import progress
-from ebm_lm.tdrf.features import Features, Weights
 from ebm_lm.tdrf.normaliser import REPEATS, Normaliser
 from ebm_lm.tdrf.particles import NO_GUIDES, filter_log_z
 from ebm_lm.tdrf.proposal import Proposal
 from ebm_lm.tdrf.settings import SmcSettings
+from ebm_lm.tdrf.suspects import SUSPECTS
 from ebm_lm.text.sentences import Sentences
 
 AGREEMENT = 0.02  # of perplexity, between two ways to normalise
-SUSPECTS = 32
 _LEAST_SHARE = 0.25  # of the particles, at lengths that few sentences reach
 
 log = logging.getLogger(__name__)
@@ -75,42 +72,3 @@ def settled_smc(
     else:
         log.warning("SMC had not settled at %d particles. Raise smc.most_particles.", count)
     return last, count
-
-
-def find_suspects(
-    features: Features, weights: Weights, text: Sentences, normaliser: Normaliser
-) -> Sentences:
-    """Return the phrases of `text` whose mass grows fastest, each with the words that lead in.
-
-    A phrase's gain is its score less the slope of log Z for each of its words.
-    """
-    marked = features.mark(text)
-    gains, spans = np.zeros(text.size), np.zeros((text.size, 2), np.int64)
-    excess = features.position_scores(weights, marked) - normaliser.slope
-    _best_spans(excess, marked.offsets, gains, spans)
-    phrases: dict[bytes, NDArray[np.int32]] = {}
-    for i in np.argsort(-gains, kind="stable")[: 100 * SUSPECTS]:
-        words = text.tokens[text.offsets[i] : text.offsets[i + 1]]
-        phrase = words[max(0, spans[i, 0] - features.reach) : spans[i, 1]]
-        if len(phrases) < SUSPECTS:
-            phrases[phrase.tobytes()] = phrase
-    kept = list(phrases.values())
-    return Sentences.from_lengths(np.concatenate(kept), [len(phrase) for phrase in kept])
-
-
-@kernel
-def _best_spans(
-    values: NDArray[np.float64],
-    offsets: NDArray[np.int64],
-    gains: NDArray[np.float64],
-    spans: NDArray[np.int64],
-) -> None:
-    """For each marked sentence, the run of words with the greatest sum of `values`."""
-    for i in range(len(gains)):
-        gains[i], running, first = -np.inf, 0.0, 0
-        for word in range(offsets[i + 1] - offsets[i] - 2):
-            if running < 0:
-                running, first = 0.0, word
-            running += values[offsets[i] + 1 + word]
-            if running > gains[i]:
-                gains[i], spans[i, 0], spans[i, 1] = running, first, word + 1

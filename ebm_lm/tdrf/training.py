@@ -24,7 +24,8 @@ from ebm_lm.tdrf.normaliser import Normaliser
 from ebm_lm.tdrf.penalty import precisions
 from ebm_lm.tdrf.proposal import Proposal, make_proposal
 from ebm_lm.tdrf.settings import TdrfSettings, WsmeSettings
-from ebm_lm.tdrf.smc import AGREEMENT, find_suspects, settled_smc, smc
+from ebm_lm.tdrf.smc import AGREEMENT, settled_smc, smc
+from ebm_lm.tdrf.suspects import find_suspects
 from ebm_lm.tdrf.templates import parse_templates
 from ebm_lm.tdrf.warm_start import Adagrad, WarmStart, unigram_weights
 from ebm_lm.text.sentences import Sentences

@@ -7,7 +7,8 @@ from ebm_lm.tdrf.annealing import ais
 from ebm_lm.tdrf.exact import exact_log_z
 from ebm_lm.tdrf.normaliser import T_95, Normaliser
 from ebm_lm.tdrf.particles import draw_sentences, filter_log_z
-from ebm_lm.tdrf.smc import find_suspects, smc
+from ebm_lm.tdrf.smc import smc
+from ebm_lm.tdrf.suspects import find_suspects
 from tests.tdrf.oracle import EVERY_KIND, Field, decode, encode, fits
 
 PRIOR = LengthPrior.fit(np.arange(1, 13))
@@ -80,6 +81,17 @@ def test_the_reverse_check_finds_a_phrase_that_is_unlikely_at_its_start():
     assert forward.stderr[10] < 0.1  # so its own error bars hide the fault
     suspects = find_suspects(field.features, field.weights, encode(field.rows), forward)
     assert smc(field.proposal, PRIOR, 12, 16_000, rng, suspects).log_z[10] > forward.log_z[10] + 5
+
+
+def test_the_reverse_check_finds_a_loop_that_no_training_sentence_has():
+    field = Field("w-w|w--w", words=4, scale=0, rows=[[0, 1, 2], [3, 0, 3], [2, 1, 0, 0]])
+    field.weights[field.numbers["w", (3,)]] = -16
+    field.weights[field.numbers["w-w|w--w", (3, 3)]] = 11
+    rng, truth = np.random.default_rng(0), exact_log_z(field.features, field.weights, 20).log_z
+    forward = smc(field.proposal, PRIOR, 20, 16_000, rng)
+    assert forward.log_z[20] < truth[20] - 5
+    suspects = find_suspects(field.features, field.weights, encode(field.rows), forward)
+    assert smc(field.proposal, PRIOR, 20, 16_000, rng, suspects).log_z[20] > forward.log_z[20] + 5
 
 
 def test_smoothing_removes_noise_and_keeps_real_bumps():
