@@ -17,5 +17,9 @@ sa:
   hold: 100
   half_life: 150
   refresh: 0
-  restart: 0.15  # not theirs: Gibbs chains alone never find the memorised phrases that hold Z
-  validate_every: 50
+  restart_every: 10  # not theirs: Gibbs chains alone never find the memorised phrases that hold Z
+  validate_every: 100
+smc:
+  particles: 16000
+  most_particles: 64000
+  tolerance: 0.01

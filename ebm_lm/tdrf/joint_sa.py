@@ -15,12 +15,14 @@ from ebm_lm.tdrf.lists import Lists, build_lists, set_weights
 from ebm_lm.tdrf.particles import draw_sentences, resample
 from ebm_lm.tdrf.penalty import check_weights
 from ebm_lm.tdrf.proposal import make_proposal
+from ebm_lm.tdrf.suspects import likeliest_phrases
 from ebm_lm.text.sentences import Sentences
 
 _KEYS = ("weights", "lookahead", "gaps", "overlap", "rows", "lengths")
 _UNIFORM_SHARE = 0.15  # of the sampling prior, so that every length has chains
 _LEAST_SCALE = 0.25  # times the mean, for features whose count hardly varies within a length
 _STEEPEST = np.float32(-25)  # refreshed chains share ancestors, so a phrase can flood one sample
+_TOO_LIKELY = -10.5  # a long phrase's log rate; the likeliest of real text reach about -11
 _SPARE_PARTICLES = 2
 _LEAST_PARTICLES = 100
 _SETTLING_SHARE = 0.15  # of the words, redrawn between jumps once the weights are fixed
@@ -108,15 +110,18 @@ class JointSa:
         empty = self.features.score(state.weights, Sentences.from_lengths([], [0]))
         return np.cumsum(np.concatenate([empty, state.gaps]))
 
-    def restart(self, state: SaState, share: float, rng: np.random.Generator) -> None:
-        """Put a share of the chains on training sentences.
+    def restart(self, state: SaState, rng: np.random.Generator) -> None:
+        """Put chains on the training sentences that hold a phrase which has grown too likely.
 
         Chains seldom find a memorised phrase by changing one word at a time, so its weights grow
-        unchecked. Placed on it, they stay for as long as it is too likely, and push it back down.
+        unchecked. Placed on it, they stay until they have pushed it back down.
         """
         rows, lengths = state.chains
-        chosen = _some(len(lengths), share, rng)
-        text = self.text.take(rng.integers(self.text.size, size=len(chosen)))
+        slope = float(self.data_lengths[1:] @ state.gaps)
+        rates, _ = likeliest_phrases(self.features, state.weights, self.text, slope)
+        worst = np.argsort(-rates, kind="stable")[: len(lengths) // 10]
+        text = self.text.take(worst[rates[worst] > _TOO_LIKELY])
+        chosen = rng.permutation(len(lengths))[: text.size]
         rows[chosen], lengths[chosen] = Chains.of(self.features, text, self.longest)
 
     def move(
@@ -133,7 +138,7 @@ class JointSa:
         `self.lists` must have the state's weights, as `start` and `learn` leave them.
         """
         rows, lengths = state.chains
-        if len(chosen := _some(len(lengths), refresh, rng)):
+        if len(chosen := rng.permutation(len(lengths))[: round(refresh * len(lengths))]):
             rows[chosen] = self._draw(state.weights, state.lookahead, lengths[chosen], rng).rows
         chains = sweep(self.lists, state.chains, rng, _SETTLING_SHARE if settling else 1.0)
         log_bias = np.zeros(self.longest + 1)
@@ -156,10 +161,6 @@ class JointSa:
         _ascend(state.weights, self.data_mean, sample_mean, self.l2, self.scale, step_size)
         check_weights(state.weights)
         set_weights(self.lists, state.weights)
-
-
-def _some(count: int, share: float, rng: np.random.Generator) -> NDArray[np.int64]:
-    return rng.permutation(count)[: round(share * count)]
 
 
 def _update_gaps(state: SaState, lengths: NDArray[np.int64], jumped: Jumped, step: float) -> None:

@@ -42,7 +42,7 @@ class SaSettings(Section):
     hold: int = Field(default=0, ge=0)
     half_life: float = Field(default=50.0, gt=0)
     refresh: float = Field(default=0.25, ge=0, le=1)
-    restart: float = Field(default=0.0, ge=0, le=1)
+    restart_every: int | None = Field(default=None, ge=1)
     validate_every: int = Field(default=10, ge=1)
     zeta_steps: int | None = Field(default=None, ge=0)  # None: more, the cheaper they are
 

@@ -4,12 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebm_lm.compiled import kernel
-from ebm_lm.tdrf.features import Features, Weights
+from ebm_lm.tdrf.features import Features, Weights, pieces
 from ebm_lm.tdrf.normaliser import Normaliser
 from ebm_lm.text.sentences import Sentences
 
 SUSPECTS = 32
 _LOOP_WORDS = 24
+_LONG = 5  # words; Gibbs chains and particles find shorter phrases by themselves
 
 
 def _loops(text: Sentences, words: int) -> Sentences:
@@ -24,42 +25,81 @@ def _loops(text: Sentences, words: int) -> Sentences:
     return Sentences.from_lengths(rows.ravel(), np.full(len(rows), _LOOP_WORDS))
 
 
+def likeliest_phrases(
+    features: Features, weights: Weights, text: Sentences, slope: float
+) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """For each sentence, roughly the log rate of its likeliest long phrase, and that phrase's span.
+
+    A rate is how often the model starts the phrase at any one position: the score of the features
+    inside it, less `slope` (of log Z) for each word, and a constant for joining it to a context.
+    The constant is that which makes single words as frequent as they are in `text`.
+    """
+    rates, spans = np.full(text.size, -np.inf), np.zeros((text.size, 2), np.int64)
+    alone = 0.0
+    for piece in pieces(text):
+        marked = features.mark(text.take(piece))
+        found = features.locate(marked)
+        arguments = weights, features.probes.first, marked.offsets, slope
+        alone += _best_spans(found, *arguments, rates[piece], spans[piece])
+    frequencies = np.bincount(text.tokens)[text.tokens] / len(text.tokens)
+    return rates + np.log(frequencies).mean() - alone / len(text.tokens), spans
+
+
 def find_suspects(
     features: Features, weights: Weights, text: Sentences, normaliser: Normaliser
 ) -> Sentences:
-    """Return the phrases of `text` whose mass grows fastest, each with the words that lead in.
+    """Return the long phrases that the model likes best, each with the words that lead in.
 
-    A phrase's gain is its score less the slope of log Z for each of its words. Loops are searched
-    too: a word that calls itself up from afar can gain without end, in a way that no text shows.
+    They come from `text`, and from loops: a word that calls itself up from afar can gain without
+    end, in a way that no text shows.
     """
     text = Sentences.join([text, _loops(text, features.end)])
-    marked = features.mark(text)
-    gains, spans = np.zeros(text.size), np.zeros((text.size, 2), np.int64)
-    excess = features.position_scores(weights, marked) - normaliser.slope
-    _best_spans(excess, marked.offsets, gains, spans)
+    rates, spans = likeliest_phrases(features, weights, text, normaliser.slope)
     phrases: dict[bytes, NDArray[np.int32]] = {}
-    for i in np.argsort(-gains, kind="stable")[: 100 * SUSPECTS]:
+    for i in np.argsort(-rates, kind="stable"):
         words = text.tokens[text.offsets[i] : text.offsets[i + 1]]
-        phrase = words[max(0, spans[i, 0] - features.reach) : spans[i, 1]]
-        if len(phrases) < SUSPECTS:
-            phrases[phrase.tobytes()] = phrase
+        first, stop = spans[i]
+        phrases.setdefault(
+            words[first:stop].tobytes(), words[max(0, first - features.reach) : stop]
+        )
+        if len(phrases) == SUSPECTS:
+            break
     kept = list(phrases.values())
     return Sentences.from_lengths(np.concatenate(kept), [len(phrase) for phrase in kept])
 
 
 @kernel
 def _best_spans(
-    values: NDArray[np.float64],
+    found: NDArray[np.int32],
+    weights: Weights,
+    first: NDArray[np.int64],
     offsets: NDArray[np.int64],
-    gains: NDArray[np.float64],
+    slope: float,
+    rates: NDArray[np.float64],
     spans: NDArray[np.int64],
-) -> None:
-    """For each marked sentence, the run of words with the greatest sum of `values`."""
-    for i in range(len(gains)):
-        gains[i], running, first = -np.inf, 0.0, 0
-        for word in range(offsets[i + 1] - offsets[i] - 2):
-            if running < 0:
-                running, first = 0.0, word
-            running += values[offsets[i] + 1 + word]
-            if running > gains[i]:
-                gains[i], spans[i, 0], spans[i, 1] = running, first, word + 1
+) -> float:
+    """Fill in each marked sentence's best span. Return the summed scores of all words alone."""
+    before = np.zeros(len(found) + 1)  # the sum of what ends before this token
+    across = np.zeros(len(found))  # what starts before this token and does not end before it
+    alone = 0.0
+    for i in range(len(rates)):
+        start, end = offsets[i] + 1, offsets[i + 1] - 1
+        for token in range(start, end):
+            before[token + 1] = before[token] - slope
+            alone -= slope
+            for probe in range(len(first)):
+                if found[token, probe]:
+                    weight = weights[found[token, probe]]
+                    before[token + 1] += weight
+                    alone += weight if first[probe] == 0 else 0
+                    for inside in range(token + first[probe] + 1, token + 1):
+                        across[inside] += weight
+        cheapest = start
+        for stop in range(start + _LONG, end + 1):
+            entry = stop - _LONG
+            if before[entry] + across[entry] < before[cheapest] + across[cheapest]:
+                cheapest = entry
+            rate = before[stop] - before[cheapest] - across[cheapest]
+            if rate > rates[i]:
+                rates[i], spans[i, 0], spans[i, 1] = rate, cheapest - start, stop - start
+    return alone

@@ -172,7 +172,8 @@ class _Trainer:
         steps = range(progress["step"] + 1, settings.steps + 1)
         with self._explaining("sa.step_size"):
             for step in self.run.progress(steps, "joint SA", progress["step"]):
-                self.sa.restart(state, settings.restart, self._rng(_RESTART, step))
+                if settings.restart_every and (step - 1) % settings.restart_every == 0:
+                    self.sa.restart(state, self._rng(_RESTART, step))
                 self.sa.move(state, step**-0.6, settings.refresh, self._rng(_STEP, step))
                 decay = 1 + max(0, step - settings.hold) / settings.half_life
                 self.sa.learn(state, settings.step_size / decay)
