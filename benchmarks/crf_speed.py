@@ -5,7 +5,7 @@ With --training, train on the captions in bf16 and in float32 instead, and compa
 """
 
 import argparse
-import time
+import json
 from collections.abc import Callable
 from itertools import accumulate
 
@@ -93,19 +93,15 @@ def compare(size: tuple[int, int, int, int], device: torch.device) -> list[list[
 
 
 def compare_training(options: argparse.Namespace) -> None:
-    rows, valid = [], common.corpus_lines(options, "captions", "valid")
+    rows = []
     for precision in ("float32", "bf16"):
-        started = time.process_time()
-        model = common.trained(
-            options,
-            "captions",
-            "crf-ssm",
-            f"crf-ssm-{precision}-{options.training}",
-            vocabulary={"min_count": 3},
-            training={"precision": precision, "epochs": options.training},
+        name = f"crf-ssm-{precision}-{options.training}"
+        training = {"precision": precision, "epochs": options.training}
+        common.trained(
+            options, "captions", "crf-ssm", name, vocabulary={"min_count": 3}, training=training
         )
-        seconds = time.process_time() - started
-        rows.append([precision, f"{model.perplexity(valid).perplexity:.2f}", f"{seconds:.0f}"])
+        report = json.loads((options.models / f"captions-{name}" / "report.json").read_text())
+        rows.append([precision, f"{report['valid_perplexity']:.2f}", f"{report['cpu_seconds']:.0f}"])
     common.print_table(["Trained in", "Validation perplexity (bound)", "CPU seconds"], rows)
 
 

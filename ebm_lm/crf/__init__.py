@@ -1,1 +1,1 @@
-"""The CRF state-space model of Schmidt, Mandt and Hofmann (2019), and its CRF layer."""
+"""The CRF state-space model of Schmidt et al. (2019), and its CRF layer."""

@@ -20,8 +20,8 @@ class LowRankCrf(nn.Module):
                    + sum_{t=0..T} log(X[w_t]' exp(gates_t) Y[w_{t+1}]) - log Z
 
     A word's X is the softmax of its row of `left`, and its Y that of `right`, each plus 1e-11.
-    The boundary symbol at positions 0 and T + 1 has X and Y of all ones, so the first
-    and last gates choose how a sentence starts and ends.
+    The boundary symbol at positions 0 and T + 1 has X and Y of all ones, so the first and last
+    gates choose how a sentence starts and ends.
 
     Every method takes:
         states: (row, time, features).
@@ -29,7 +29,7 @@ class LowRankCrf(nn.Module):
         lengths: (row,), by default `time`. Whatever lies past a row's length is ignored.
     Some take `known`, (row, time) word ids with `MASKED` where the word is not given.
 
-    Under bf16 autocast, `forward` and `log_z` multiply in bf16 and sum in float32.
+    Under bf16 autocast, `forward` and `log_z` multiply in bf16 and keep messages in float32.
     """
 
     def __init__(self, words: int, features: int, rank: int) -> None:
