@@ -9,7 +9,7 @@ from typing import Any
 
 import ebm_lm
 from ebm_lm import runs, storage
-from ebm_lm.nbest.table import format_table
+from ebm_lm.tables import format_table
 from ebm_lm.text.reader import read_lines
 
 

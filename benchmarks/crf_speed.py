@@ -101,7 +101,9 @@ def compare_training(options: argparse.Namespace) -> None:
             options, "captions", "crf-ssm", name, vocabulary={"min_count": 3}, training=training
         )
         report = json.loads((options.models / f"captions-{name}" / "report.json").read_text())
-        rows.append([precision, f"{report['valid_perplexity']:.2f}", f"{report['cpu_seconds']:.0f}"])
+        rows.append(
+            [precision, f"{report['valid_perplexity']:.2f}", f"{report['cpu_seconds']:.0f}"]
+        )
     common.print_table(["Trained in", "Validation perplexity (bound)", "CPU seconds"], rows)
 
 

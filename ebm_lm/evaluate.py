@@ -37,8 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ebm_lm.nbest.table import format_table
     from ebm_lm.sample_quality import Judge
+    from ebm_lm.tables import format_table
 
     texts = {}
     for role in ("samples", "reference", "train"):

@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 from ebm_lm import cli
-from ebm_lm.nbest.table import format_table
+from ebm_lm.tables import format_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

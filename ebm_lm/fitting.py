@@ -14,9 +14,10 @@ from ebm_lm.errors import InputError, require
 from ebm_lm.kinds import check_device, kind_named
 from ebm_lm.model import Perplexity, WordModel
 from ebm_lm.settings import Settings, differences, read_config, resolve
+from ebm_lm.team import current_team
 from ebm_lm.text.corpora import named_corpus
 from ebm_lm.text.reader import Text
-from ebm_lm.text.training_text import TrainingText, prepare
+from ebm_lm.text.training_text import prepare
 
 _STEP_SIZES = ("step_size", "learning_rate")  # may change on a resume, to mend a divergence
 
@@ -88,8 +89,9 @@ def run_training(
     """
     started, cpu_started, kind = time.perf_counter(), time.process_time(), kind_named(model)
     check_device(device)
-    if folder:
-        _check_folder(folder, resume)
+    team = current_team()
+    if named_folder := folder:
+        team.from_leader(lambda: _check_folder(named_folder, resume))
     if corpus:
         require(train is None, "give training files or a named corpus, not both.")
         named = named_corpus(corpus)
@@ -98,20 +100,22 @@ def run_training(
     valid_lines = text.vocabulary.decode(text.valid)
     sizes = f"{len(text.train.tokens):,} words in {text.train.size:,} sentences"
     log.info("Training %s on %s, with %s word types.", model, sizes, f"{len(text.vocabulary):,}")
+    plan = {
+        "model": model,
+        "settings": settings.model_dump(mode="json"),
+        "text": text.fingerprint(),
+    }
+    changed = ", ".join(differences(plan, team.from_leader(lambda: plan)))
+    require(not changed, f"process {team.rank} differs from process 0 in: {changed}.")
     made = not (folder and folder.exists())
-    if arguments and not folder:
-        folder = runs.claim_next(model)
-    if folder:
-        _open_folder(folder, model, settings, text, arguments)
-        if valid_lines:
-            storage.write_text(folder / runs.VALID_TEXT, "\n".join(valid_lines) + "\n")
+    folder = team.from_leader(lambda: _open_folder(folder, plan, arguments, valid_lines))
 
-    run = runs.Run(folder, device)
+    run = runs.Run(folder, device, team)
     try:
         trained: WordModel = resolve_name(kind.trainer)(text, settings, run)
     except InputError:
-        if folder and not resume and not storage.has_record(folder, "checkpoint"):
-            runs.abandon(folder, remove=made)
+        if run.folder and not resume and not storage.has_record(run.folder, "checkpoint"):
+            runs.abandon(run.folder, remove=made)
         raise
     result = trained.perplexity(iter(valid_lines)) if valid_lines else None
     report = {
@@ -126,10 +130,7 @@ def run_training(
     run.draw_curves()
     report["seconds"] = round(time.perf_counter() - started, 2)
     report["cpu_seconds"] = round(time.process_time() - cpu_started, 2)
-    if folder:
-        storage.write_text(folder / "report.json", json.dumps(report, indent=1) + "\n")
-        trained.save(folder, overwrite=True)
-        storage.delete_record(folder, "checkpoint")
+    team.from_leader(lambda: _close_folder(folder, trained, report))
     return Fitted(trained, result, report)
 
 
@@ -151,18 +152,15 @@ def _check_folder(folder: Path, resume: bool) -> None:
 
 
 def _open_folder(
-    folder: Path,
-    model: str,
-    settings: Settings,
-    text: TrainingText,
+    folder: Path | None,
+    plan: dict[str, Any],
     arguments: Mapping[str, Any] | None,
-) -> None:
+    valid_lines: list[str],
+) -> Path | None:
     """Write the plan of a new run, or check that a resumed one has the same."""
-    plan = {
-        "model": model,
-        "settings": settings.model_dump(mode="json"),
-        "text": text.fingerprint(),
-    }
+    if not (folder or arguments):
+        return None
+    folder = folder or runs.claim_next(plan["model"])
     if runs.is_unfinished(folder):
         earlier = read_plan(folder)
         del earlier["arguments"]
@@ -172,3 +170,13 @@ def _open_folder(
     storage.make_folder(folder)
     content = json.dumps({**plan, "arguments": arguments}, indent=1)
     storage.write_text(folder / runs.PLAN, content + "\n")
+    if valid_lines:
+        storage.write_text(folder / runs.VALID_TEXT, "\n".join(valid_lines) + "\n")
+    return folder
+
+
+def _close_folder(folder: Path | None, model: WordModel, report: dict[str, Any]) -> None:
+    if folder:
+        storage.write_text(folder / "report.json", json.dumps(report, indent=1) + "\n")
+        model.save(folder, overwrite=True)
+        storage.delete_record(folder, "checkpoint")

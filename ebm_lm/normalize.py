@@ -30,7 +30,7 @@ def run(options: argparse.Namespace) -> None:
 
     from ebm_lm import runs
     from ebm_lm.loading import load
-    from ebm_lm.nbest.table import format_table
+    from ebm_lm.tables import format_table
     from ebm_lm.tdrf.checking import as_tdrf, estimate_log_z
     from ebm_lm.tdrf.smc import AGREEMENT
     from ebm_lm.text.reader import TextFile

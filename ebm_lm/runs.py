@@ -9,6 +9,7 @@ from typing import Any
 from ebm_lm import storage
 from ebm_lm.errors import InputError, require
 from ebm_lm.progress import progress
+from ebm_lm.team import ALONE, Team
 
 RUNS = Path("runs")
 PLAN = "run.json"
@@ -65,9 +66,11 @@ def abandon(folder: Path, *, remove: bool) -> None:
 class Run:
     """What a trainer may do besides compute. Without a folder, nothing is written."""
 
-    def __init__(self, folder: Path | None = None, device: str = "auto") -> None:
-        self.folder = folder
-        self.device = device
+    def __init__(
+        self, folder: Path | None = None, device: str = "auto", team: Team = ALONE
+    ) -> None:
+        self.folder = folder if team.leads else None
+        self.device, self.team = device, team
         self.metrics: list[dict[str, Any]] = []
         self.report: dict[str, Any] = {}  # JSON values that join the final report
         self._started = time.perf_counter()
@@ -93,6 +96,9 @@ class Run:
 
     def load_checkpoint(self) -> tuple[dict[str, Any], storage.Arrays] | None:
         """Return what `save_checkpoint` last kept, or None on a fresh start."""
+        return self.team.from_leader(self._read_checkpoint)
+
+    def _read_checkpoint(self) -> tuple[dict[str, Any], storage.Arrays] | None:
         if not (self.folder and storage.has_record(self.folder, "checkpoint")):
             return None
         metadata, arrays = storage.read_record(self.folder, "checkpoint")

@@ -8,7 +8,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from numpy.typing import DTypeLike, NDArray
 from ebm_lm.errors import InputError, require
 
 FORMAT_VERSION = 1
+_DTYPES = {f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iuf" for size in (1, 2, 4, 8)}
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -76,7 +77,7 @@ def write_record(folder: Path, name: str, metadata: Mapping[str, Any], arrays: A
     header = {"format_version": FORMAT_VERSION, "checksum": checksum, **metadata}
     write_text(folder / f"{name}.json", json.dumps(header, indent=1) + "\n")
     for stale in _array_files(folder, name) - {current}:
-        stale.unlink()
+        _remove(stale)
 
 
 def has_record(folder: Path, name: str) -> bool:
@@ -85,6 +86,11 @@ def has_record(folder: Path, name: str) -> bool:
 
 def delete_record(folder: Path, name: str) -> None:
     for path in [folder / f"{name}.json", *_array_files(folder, name)]:
+        _remove(path)
+
+
+def _remove(path: Path) -> None:
+    with suppress(PermissionError):  # Windows keeps a file that is mapped
         path.unlink(missing_ok=True)
 
 
@@ -104,6 +110,19 @@ def reporting_damage(folder: Path, name: str) -> Iterator[None]:
         ) from error
 
 
+def _map_arrays(path: Path) -> Arrays:
+    """Map the file copy-on-write, which safetensors does for torch alone. Processes share it."""
+    with safetensors.safe_open(path, "numpy") as file:  # this checks the layout
+        parts = {name: file.get_slice(name) for name in file.offset_keys()}
+        layouts = {name: (part.get_shape(), part.get_dtype()) for name, part in parts.items()}
+    raw = np.asarray(np.memmap(path, np.uint8, "c"))
+    arrays, offset = {}, 8 + int.from_bytes(raw[:8], "little")
+    for name, (shape, code) in layouts.items():
+        array = np.ndarray(shape, _DTYPES[code], raw, offset)
+        arrays[name], offset = np.require(array, requirements="A"), offset + array.nbytes
+    return arrays
+
+
 def read_record(folder: Path, name: str) -> tuple[dict[str, Any], Arrays]:
     with reporting_damage(folder, name):
         metadata = dict(json.loads((folder / f"{name}.json").read_bytes()))
@@ -116,7 +135,7 @@ def read_record(folder: Path, name: str) -> tuple[dict[str, Any], Arrays]:
     with reporting_damage(folder, name):
         checksum = metadata.pop("checksum")
         require(re.fullmatch("[0-9a-f]{16}", checksum), "its checksum is malformed")
-        arrays = safetensors.numpy.load_file(folder / f"{name}-{checksum}.safetensors")
+        arrays = _map_arrays(folder / f"{name}-{checksum}.safetensors")
         require(_checksum(metadata, arrays) == checksum, "its checksum does not match")
     return metadata, arrays
 

@@ -27,12 +27,16 @@ def set_threads(count: int | None) -> None:
     _limit = count
 
 
+def local_processes() -> int:
+    """How many processes `torchrun` started on this machine. They share its cores and memory."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
 def thread_count() -> int:
     if _limit is not None:
         return _limit
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max((cores or 1) // local_processes(), 1)
 
 
 @cache

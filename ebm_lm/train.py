@@ -1,11 +1,14 @@
 """Train a language model on text with one sentence a line.
 
+Under torchrun, the processes share the work.
+
 Example: ebm-lm train --model tdrf --train train.txt --valid valid.txt --set classes.count=100
 """
 
 import argparse
 import logging
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,12 +53,15 @@ def _overrides(options: argparse.Namespace) -> dict[str, Any]:
 def run(options: argparse.Namespace) -> None:
     from ebm_lm import fitting, runs
     from ebm_lm.settings import read_config
+    from ebm_lm.team import current_team
 
-    folder = Path(options.out) if options.out else None
+    team, folder = current_team(), Path(options.out) if options.out else None
+    if not team.leads:
+        logging.getLogger("ebm_lm").setLevel(logging.ERROR)
     config = read_config(options.config) if options.config else {}
     if options.resume:
-        folder = folder or runs.newest_unfinished(options.model)
-        plan = fitting.read_plan(folder)
+        folder = folder or team.from_leader(partial(runs.newest_unfinished, options.model))
+        plan = team.from_leader(partial(fitting.read_plan, folder))
         config = config or {"model": plan["model"], **plan["settings"]}
         if not (options.train or options.corpus):
             vars(options).update(plan["arguments"] or {})
@@ -82,7 +88,8 @@ def run(options: argparse.Namespace) -> None:
     if shared := fitted.report["valid_sentences_in_train"]:
         lines.append(f"{shared:,} of the validation sentences also occur in the training text.")
     lines.extend(fitted.report.get("notes", []))
-    cli.print_result(options, fitted.report, "\n".join(lines))
+    if team.leads:
+        cli.print_result(options, fitted.report, "\n".join(lines))
 
 
 if __name__ == "__main__":

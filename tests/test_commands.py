@@ -1,6 +1,5 @@
 """The commands, as a user runs them."""
 
-import io
 import json
 import shutil
 import subprocess
@@ -66,8 +65,10 @@ def test_the_commands_give_what_the_python_api_gives(command, monkeypatch):
     assert "w--w" in command("explain")
 
     lines = ["the cat", "", "the dog sleeps"]
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(lines).encode())))
-    printed = command("perplexity --per-sentence").split()
+    Path("piped").write_text("\n".join(lines))
+    with Path("piped").open() as stdin:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        printed = command("perplexity --per-sentence").split()
     np.testing.assert_allclose(list(map(float, printed)), model.log_prob(lines), atol=1e-6)
 
 

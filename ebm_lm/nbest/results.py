@@ -11,8 +11,8 @@ from ebm_lm.nbest.alignment import Metric
 from ebm_lm.nbest.lists import NbestList
 from ebm_lm.nbest.scoring import LmScores
 from ebm_lm.nbest.significance import Difference
-from ebm_lm.nbest.table import format_table
 from ebm_lm.nbest.weights import Weights
+from ebm_lm.tables import format_table
 
 
 class System(NamedTuple):

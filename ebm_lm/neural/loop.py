@@ -1,7 +1,8 @@
 """The training loop: AdamW on batches of like length, with validation and checkpoints.
 
 A step's batch and noise depend on the seed and the step's number alone. So a checkpoint holds no
-random state, and a resumed run ends with the weights of an uninterrupted one.
+random state, and a resumed run ends with the weights of an uninterrupted one. Several
+processes split each batch, so they take the steps that one would.
 """
 
 import math
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from ebm_lm.errors import DivergedError
 from ebm_lm.neural import weights
@@ -22,6 +24,7 @@ from ebm_lm.neural.compute import Precision, own_modes, uses_bf16
 from ebm_lm.runs import Run
 from ebm_lm.settings import Section
 from ebm_lm.storage import Arrays
+from ebm_lm.team import Team, reporting_lost_peers
 from ebm_lm.text.sentences import Sentences
 
 _LONGEST = 200  # words; a longer line is trained on in pieces
@@ -57,6 +60,17 @@ class Task(NamedTuple):
     own_rates: Mapping[str, float] = {}  # by parameter name; these get no weight decay
 
 
+class _Step(nn.Module):
+    """A task's loss as a module, which is what DistributedDataParallel wraps."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.network, self.loss = task.network, task.loss
+
+    def forward(self, batch: Batch, done: float, rng: np.random.Generator) -> Loss:
+        return self.loss(batch, done, rng)
+
+
 @dataclass
 class _Progress:
     step: int = 0
@@ -79,27 +93,33 @@ def optimise(
     device = next(task.network.parameters()).device
     bf16 = uses_bf16(settings.precision, device)
     batches = islice(_groups(train, tokens, seed), progress.step, None)
+    team, forward = run.team, _shared_step(task, run.team)
 
     log_prob, seen = 0.0, 0
     for step in run.progress(range(progress.step, steps), "training", progress.step):
-        sentences = train.take(next(batches))
-        size = _tokens(sentences)
+        members = next(batches)
+        size, own = _tokens(train.take(members)), members[team.share]
+        # A process that gets no sentence must still join the backward pass.
+        sentences, counted = train.take(own if len(own) else members), len(own) > 0
         with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
-            rng = np.random.default_rng([seed, 1, step])
-            loss = task.loss(Batch.of(sentences, device), step / steps, rng)
+            rng = team.own(np.random.default_rng([seed, 1, step]))
+            loss = forward(Batch.of(sentences, device), step / steps, rng)
         torch.clear_autocast_cache()  # torch does so itself only on leaving the outermost autocast
         # One divisor for all batches, so that a word weighs the same in a part-filled one.
-        (loss.objective / tokens).backward()
+        with reporting_lost_peers():
+            (loss.objective * (counted * team.size) / tokens).backward()
+        objective, gained = team.total(counted * np.array([value.item() for value in loss]))
         norm = nn.utils.clip_grad_norm_(task.network.parameters(), _GRADIENT_NORM)
-        _require_sane(bool(norm.isfinite() & (loss.objective < _INSANE_LOSS * size)), step)
+        _require_sane(bool(norm.isfinite()) and objective < _INSANE_LOSS * size, step)
         for group in optimiser.param_groups:
             group["lr"] = group["peak"] * min((step + 1) / (_WARM_UP * steps), 1 - step / steps)
         optimiser.step()
         optimiser.zero_grad(set_to_none=False)
-        log_prob, seen, progress.step = log_prob + loss.log_prob.item(), seen + size, step + 1
+        log_prob, seen, progress.step = log_prob + gained, seen + size, step + 1
 
         if progress.step % epoch_steps % _CHECKPOINT_STEPS == 0:
-            valid_loss = -float(task.valid_log_prob(valid).sum()) / _tokens(valid)
+            scores = team.whole(task.valid_log_prob(valid.take(team.share)), valid.size)
+            valid_loss = -float(scores.sum()) / _tokens(valid)
             _require_sane(valid_loss < _INSANE_LOSS, step)
             run.record(
                 "training",
@@ -124,6 +144,14 @@ def optimise(
         )
 
 
+def _shared_step(task: Task, team: Team) -> nn.Module:
+    if team.size == 1:
+        return _Step(task)
+    return DistributedDataParallel(
+        _Step(task), process_group=team.group, find_unused_parameters=True
+    )
+
+
 def _tokens(sentences: Sentences) -> int:
     return len(sentences.tokens) + sentences.size
 
@@ -138,7 +166,7 @@ def _require_sane(sane: bool, step: int) -> None:
     if not sane:
         raise DivergedError(
             f"training diverged at step {step + 1}. The last checkpoint, if any, is kept. "
-            "Train anew with a smaller training.learning_rate."
+            "Train anew, or --resume, with a smaller training.learning_rate."
         )
 
 

@@ -11,6 +11,7 @@ from scipy.optimize import minimize
 from ebm_lm.tdrf.features import Features, Weights
 from ebm_lm.tdrf.left_to_right import expected_counts
 from ebm_lm.tdrf.lists import Lists, set_weights
+from ebm_lm.team import Team
 from ebm_lm.text.sentences import Sentences
 
 _COUNT_EDGES = (2, 3, 6, 20)
@@ -25,13 +26,14 @@ def calibrate(
     counts: Weights,
     valid: Sentences,
     steps: int,
+    team: Team,
 ) -> Weights:
     """Return the scaled weights that the left-to-right model likes best on `valid`.
 
     `counts` are those of the training text. Word unigrams are left as they are.
     """
     text = valid.take(slice(None, None, 1 + len(valid.tokens) // _MOST_TOKENS))
-    marked, observed = features.mark(text), features.count(text)
+    marked, observed = features.mark(text.take(team.share)), features.count(text)
     ranges = len(_COUNT_EDGES) + 1
     firsts = np.arange(-1, len(features.templates), dtype=np.int16).clip(0) * np.int16(ranges)
     groups = np.repeat(firsts, np.diff(features.bounds, prepend=0))
@@ -43,6 +45,7 @@ def calibrate(
         return np.bincount(groups, values, len(features.templates) * ranges).astype(np.float64)
 
     units = (by_group(observed * free**2) + _PRIOR) ** -0.5  # in which curvature is about 1
+    seen = by_group(observed * free)
 
     def scaled(point: NDArray[np.float64]) -> Weights:
         return weights + free * (point * units).astype(np.float32)[groups]
@@ -50,8 +53,9 @@ def calibrate(
     def loss(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         trial, change = scaled(point), point * units
         expected, log_z = expected_counts(features, set_weights(lists, trial), marked)
-        value = log_z - features.position_scores(trial, marked).sum() + _PRIOR * change @ change / 2
-        return value, (by_group((expected - observed) * free) + _PRIOR * change) * units
+        own = log_z - features.position_scores(trial, marked).sum()
+        sums = team.total(np.append(own, by_group(expected * free)))
+        return sums[0] + _PRIOR * change @ change / 2, (sums[1:] - seen + _PRIOR * change) * units
 
     bounds = [(-1 / unit, 2 / unit) for unit in units]
     options = {"maxfun": steps, "maxiter": steps}

@@ -16,6 +16,7 @@ from ebm_lm.tdrf.particles import draw_sentences, resample
 from ebm_lm.tdrf.penalty import check_weights
 from ebm_lm.tdrf.proposal import make_proposal
 from ebm_lm.tdrf.suspects import likeliest_phrases
+from ebm_lm.team import ALONE, Team
 from ebm_lm.text.sentences import Sentences
 
 _KEYS = ("weights", "lookahead", "gaps", "overlap", "rows", "lengths")
@@ -67,10 +68,11 @@ class JointSa:
         longest: int,
         *,
         length_control: bool = True,
+        team: Team = ALONE,
     ) -> None:
         self.features, self.longest, self.length_control = features, longest, length_control
         self.forward, self.lists = forward, build_lists(features, both_sides=True)
-        self.text = text
+        self.text, self.team = text, team
         self.data_mean, variance = moments(features, text)
         self.l2 = precisions / np.float32(text.size)
         least = _LEAST_SCALE * np.minimum(self.data_mean, 1)
@@ -137,15 +139,18 @@ class JointSa:
 
         `self.lists` must have the state's weights, as `start` and `learn` leave them.
         """
-        rows, lengths = state.chains
+        team, count, rng = self.team, len(state.chains.lengths), self.team.own(rng)
+        rows, lengths = chains = Chains(*(array[team.share].copy() for array in state.chains))
         if len(chosen := rng.permutation(len(lengths))[: round(refresh * len(lengths))]):
             rows[chosen] = self._draw(state.weights, state.lookahead, lengths[chosen], rng).rows
-        chains = sweep(self.lists, state.chains, rng, _SETTLING_SHARE if settling else 1.0)
+        chains = sweep(self.lists, chains, rng, _SETTLING_SHARE if settling else 1.0)
         log_bias = np.zeros(self.longest + 1)
         if self.length_control:
             log_bias = np.log(self.sampling_prior) - np.cumsum(np.append(0, state.gaps))
-        jumped = jump(self.lists, self.features.index, state.weights, chains, log_bias, rng)
-        _update_gaps(state, lengths, jumped, zeta_step)
+        own = jump(self.lists, self.features.index, state.weights, chains, log_bias, rng)
+        *moved, up, down = (team.whole(array, count) for array in (*own.chains, own.up, own.down))
+        jumped = Jumped(Chains(*moved), up, down)
+        _update_gaps(state, state.chains.lengths, jumped, zeta_step)
         state.chains = jumped.chains
 
     def learn(self, state: SaState, step_size: float) -> None:
@@ -157,7 +162,9 @@ class JointSa:
             # A length with no chain would otherwise leave the sample short of words.
             words = self.data_lengths @ np.arange(self.longest + 1)
             shares *= words / (shares @ lengths or 1)
-        sample_mean = self.features.count(state.chains.text(), shares)
+        own = self.team.share
+        counts = self.features.count(state.chains.text().take(own), shares[own])
+        sample_mean = self.team.total(counts)
         _ascend(state.weights, self.data_mean, sample_mean, self.l2, self.scale, step_size)
         check_weights(state.weights)
         set_weights(self.lists, state.weights)

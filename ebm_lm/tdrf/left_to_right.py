@@ -103,7 +103,7 @@ def expected_counts(features: Features, lists: Lists, marked: Sentences) -> tupl
     depend on how threads share the work. Rounding is dithered, so that small probabilities add up.
     """
     tied = max(len(template.placements) for template in features.templates)
-    scale = 2.0**30 / (len(marked.tokens) * tied)
+    scale = 2.0**30 / max(len(marked.tokens) * tied, 1)
     histories, threads = _histories(lists, marked), thread_count()
     log_z = np.empty(len(histories.stops))
     sums = np.empty((threads, len(lists.factor)), np.int32)

@@ -6,6 +6,7 @@ from ebm_lm.errors import InputError
 from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.templates import Template
 from ebm_lm.text.sentences import Sentences
+from ebm_lm.threads import local_processes
 
 # Bytes at the peak, which is in joint SA. Fitted to runs on a million words.
 _FOR_A_FEATURE = 170
@@ -20,7 +21,7 @@ def peak_bytes(features: Features, text: Sentences) -> int:
 
 
 def check_memory(features: Features, text: Sentences) -> None:
-    free = psutil.virtual_memory().available
+    free = psutil.virtual_memory().available // local_processes()
     if peak_bytes(features, text) <= free:
         return
     remedy = "Use less text, or fewer templates."

@@ -28,11 +28,13 @@ class PenaltySettings(Section):
 
 
 class WarmStartSettings(Section):
-    epochs: int = Field(default=4, ge=0)
-    batches: int = Field(default=40, ge=1)
+    """Those that are None follow the size of the text."""
+
+    epochs: int | None = Field(default=None, ge=0)
+    batches: int | None = Field(default=None, ge=1)
     step_size: float = Field(default=0.45, gt=0)
     calibration_steps: int = Field(default=12, ge=0)
-    samples: float = Field(default=2.0, gt=0, le=100)
+    samples: float | None = Field(default=None, gt=0, le=100)
 
 
 class SaSettings(Section):
@@ -55,7 +57,7 @@ class SmcSettings(Section):
 
 class TdrfSettings(Settings):
     templates: str = "w+ws+cc+ccc+c-c+c--c+cw+ccw+wc+wwc+fw+fc+ffc+bw+bbw+bbc+bbbc"
-    cutoff: int = Field(default=1, ge=1)
+    cutoff: int | None = Field(default=None, ge=1)  # None: 1, and 2 for a large text
     max_length: int = Field(default=100, ge=4, le=LONGEST_LIMIT)
     classes: ClassSettings = ClassSettings()
     l2: PenaltySettings = PenaltySettings()

@@ -16,6 +16,7 @@ from ebm_lm.tdrf.particles import NO_GUIDES, filter_log_z
 from ebm_lm.tdrf.proposal import Proposal
 from ebm_lm.tdrf.settings import SmcSettings
 from ebm_lm.tdrf.suspects import SUSPECTS
+from ebm_lm.team import ALONE, Team
 from ebm_lm.text.sentences import Sentences
 
 AGREEMENT = 0.02  # of perplexity, between two ways to normalise
@@ -32,6 +33,7 @@ def smc(
     rng: np.random.Generator,
     suspects: Sentences | None = None,
     repeats: int = REPEATS,
+    team: Team = ALONE,
 ) -> Normaliser:
     """Share `particles` among independent filters. With `suspects`, run the reverse check.
 
@@ -40,11 +42,11 @@ def smc(
     mass = np.exp(prior.log_prob(np.arange(longest + 1)))
     share = np.sqrt(np.maximum(1 - np.cumsum(mass) + mass, _LEAST_SHARE**2))
     counts = np.maximum(share * particles / repeats, 2 * SUSPECTS).astype(np.int64)
-    method, rows = "smc" if suspects is None else "reverse", []
-    for repeat in progress(range(repeats), f"{method}, {particles:,} particles"):
+    method, rows, rng = "smc" if suspects is None else "reverse", [], team.own(rng)
+    for repeat in progress(range(repeats)[team.share], f"{method}, {particles:,} particles"):
         guides = NO_GUIDES if suspects is None else suspects.take(slice(repeat, None, repeats))
         rows.append(filter_log_z(proposal, counts, rng, guides))
-    return Normaliser(method, np.array(rows))
+    return Normaliser(method, team.whole(np.reshape(rows, (-1, longest + 1)), repeats))
 
 
 def settled_smc(
@@ -53,6 +55,7 @@ def settled_smc(
     longest: int,
     settings: SmcSettings,
     rng: np.random.Generator,
+    team: Team = ALONE,
 ) -> tuple[Normaliser, int]:
     """Double the particles until perplexity holds still. Return the last estimate, and its count.
 
@@ -62,10 +65,11 @@ def settled_smc(
     lengths = np.arange(longest + 1)
     share = np.exp(prior.log_prob(lengths))
     share /= share @ (lengths + 1)  # sentences of each length, for each token
-    count, last = settings.particles, smc(proposal, prior, longest, settings.particles, rng)
+    count = settings.particles
+    last = smc(proposal, prior, longest, count, rng, team=team)
     while 2 * count <= settings.most_particles:
         count *= 2
-        before, last = last, smc(proposal, prior, longest, count, rng)
+        before, last = last, smc(proposal, prior, longest, count, rng, team=team)
         change = abs(float(share @ (last.smoothed - before.smoothed)))
         if max(change, last.margin(share)) <= settings.tolerance:
             break

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ from ebm_lm.text.sentences import Sentences
 from ebm_lm.text.training_text import TrainingText
 
 _LEAST_LONGEST = 24  # log Z(l) must be on its straight line before it is extended
+_LARGE_TEXT = 3_000_000  # words, past which features seen once are left out by default
 _LEAST_CHAINS = 200
 _ZETA_WORK = 4000  # steps for zeta alone, times the lists that one conditional reads
 _DIVERGED = 2.0  # times the perplexity at the start of SA
@@ -53,16 +54,20 @@ class _Trainer:
     """Each step draws from its own seeded stream, so a resumed run needs no generator state."""
 
     def __init__(self, text: TrainingText, settings: TdrfSettings, run: Run) -> None:
-        self.text, self.settings, self.run = text, settings, run
+        self.text, self.settings, self.run, self.team = text, settings, run, run.team
         self.resumed, self.arrays = run.load_checkpoint() or ({}, {})
         self.train = text.train_with_unknown().split(settings.max_length)
         self.prior = LengthPrior.fit(text.train.lengths)
         self.longest = max(int(self.train.lengths.max()), _LEAST_LONGEST)
+        self._smc = partial(smc, prior=self.prior, longest=self.longest, team=self.team)
         self.length_control = not isinstance(settings, WsmeSettings)
-        templates = parse_templates(settings.templates, settings.cutoff)
+        cutoff = settings.cutoff or (2 if len(self.train.tokens) > _LARGE_TEXT else 1)
+        templates = parse_templates(settings.templates, cutoff)
         classes = self.arrays.get("classes")
         if classes is None:
-            classes = word_classes(templates, settings.classes, text.vocabulary, self.train)
+            classes = self.team.from_leader(
+                lambda: word_classes(templates, settings.classes, text.vocabulary, self.train)
+            )
         self.features = on_device(Features.collect(templates, classes, self.train), run.device)
         log.info("%s features.", f"{self.features.size - 1:,}")
         check_memory(self.features, self.train)
@@ -71,7 +76,7 @@ class _Trainer:
     @cached_property
     def sa(self) -> JointSa:
         arguments = self.features, self.forward, self.train, self.precisions, self.longest
-        return JointSa(*arguments, length_control=self.length_control)
+        return JointSa(*arguments, length_control=self.length_control, team=self.team)
 
     @cached_property
     def forward(self) -> Lists:
@@ -102,12 +107,13 @@ class _Trainer:
     def warm_start(self) -> tuple[Weights, Weights]:
         """Return the weights, and their lookahead."""
         settings = self.settings.warm_start
-        if not settings.epochs:
+        if settings.epochs == 0:
             return unigram_weights(self.features, self.train), np.zeros_like(self.precisions)
-        warm = WarmStart(self.features, self.forward, self.train, self.precisions, settings)
+        arguments = self.features, self.forward, self.train, self.precisions, settings, self.team
+        warm = WarmStart(*arguments)
         done = self.resumed.get("step", 0)
         state = Adagrad(self.arrays["weights"], self.arrays["squares"]) if done else warm.start()
-        steps = range(done, settings.epochs * warm.batches)
+        steps = range(done, warm.epochs * warm.batches)
         with self._explaining("warm_start.step_size"):
             for step in self.run.progress(steps, "warm start", done):
                 warm.learn(state, step, self.settings.seed)
@@ -141,14 +147,15 @@ class _Trainer:
         return make_proposal(self.features, self.forward, state.weights, state.lookahead)
 
     def _perplexity(self, model: Tdrf, normaliser: Normaliser) -> float:
-        valid = self.text.valid
-        total = replace(model, normaliser=normaliser).score(valid).sum()
+        """The leader's figure, so that all processes decide alike, however they round."""
+        valid, scorer = self.text.valid, replace(model, normaliser=normaliser)
+        total = self.team.from_leader(lambda: scorer.score(valid).sum())
         return float(np.exp(min(-total / (len(valid.tokens) + valid.size), 700)))
 
     def _validate(self, state: SaState, step: int) -> float:
         proposal, rng = self._proposal(state), self._rng(_VALIDATE, step)
         particles = self.settings.smc.particles
-        normaliser = smc(proposal, self.prior, self.longest, particles, rng, repeats=2)
+        normaliser = self._smc(proposal, particles=particles, rng=rng, repeats=2)
         model = self._model(state, normaliser, Sentences.from_lengths([], []))
         values = {"valid_perplexity_smc": self._perplexity(model, normaliser)}
         if step and self.length_control:
@@ -211,11 +218,11 @@ class _Trainer:
         for name, state in self._candidates():
             proposal, rng = self._proposal(state), self._rng(_FINAL)
             normaliser, particles = settled_smc(
-                proposal, self.prior, self.longest, self.settings.smc, rng
+                proposal, self.prior, self.longest, self.settings.smc, rng, self.team
             )
             suspects = find_suspects(self.features, state.weights, self.train, normaliser)
             model = self._model(state, normaliser, suspects)
-            reverse = smc(proposal, self.prior, self.longest, particles, rng, suspects)
+            reverse = self._smc(proposal, particles=particles, rng=rng, suspects=suspects)
             low, high = self._perplexity(model, normaliser), self._perplexity(model, reverse)
             if abs(high / low - 1) <= AGREEMENT:
                 break

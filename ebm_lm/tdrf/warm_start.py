@@ -13,10 +13,14 @@ from ebm_lm.tdrf.lists import Lists, set_weights
 from ebm_lm.tdrf.penalty import check_weights
 from ebm_lm.tdrf.regression import fold_normalisers
 from ebm_lm.tdrf.settings import WarmStartSettings
+from ebm_lm.team import ALONE, Team
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.threads import run_ranges
 
 _FIRST_SQUARES = 2.0  # damps Adagrad's first steps on features that the batch did not hold
+_WORDS_READ = 12_000_000  # by default; a large text needs fewer epochs
+_BATCH_WORDS = 80_000
+_SAMPLED_WORDS = 4_000_000  # by default, at most
 _LEAST_SAMPLES = 2000
 _SAMPLES_AT_ONCE = 20_000
 
@@ -42,9 +46,12 @@ class WarmStart:
         text: Sentences,
         precisions: Weights,
         settings: WarmStartSettings,
+        team: Team = ALONE,
     ) -> None:
         self.features, self.lists, self.text, self.settings = features, lists, text, settings
-        self.batches = min(settings.batches, text.size)
+        self.team, words = team, len(text.tokens)
+        self.epochs = settings.epochs or min(max(round(_WORDS_READ / words), 2), 4)
+        self.batches = min(settings.batches or max(words // _BATCH_WORDS, 40), text.size)
         self.l2 = precisions / np.float32(self.batches)
 
     def start(self) -> Adagrad:
@@ -55,19 +62,18 @@ class WarmStart:
         """Take step number `step`, on one batch. The step size falls over the second half."""
         epoch, batch = divmod(step, self.batches)
         order = np.random.default_rng([seed, epoch]).permutation(self.text.size)
-        text = self.text.take(order[batch :: self.batches])
+        text = self.text.take(order[batch :: self.batches][self.team.share])
         set_weights(self.lists, state.weights)
-        observed = self.features.count(text)
-        expected, _ = expected_counts(self.features, self.lists, self.features.mark(text))
-        left = 1 - step / (self.settings.epochs * self.batches)
-        size = self.settings.step_size * min(1, 2 * left)
-        arguments = state, observed, expected, self.l2, np.float32(size)
+        surplus = self.features.count(text)
+        surplus -= expected_counts(self.features, self.lists, self.features.mark(text))[0]
+        size = self.settings.step_size * min(1, 2 * (1 - step / (self.epochs * self.batches)))
+        arguments = state, self.team.total(surplus), self.l2, np.float32(size)
         run_ranges(_adagrad, self.features.size, *arguments, grain=1 << 16)
         check_weights(state.weights)
 
     def calibrate(self, weights: Weights, valid: Sentences) -> Weights:
         counts, steps = self.features.count(self.text), self.settings.calibration_steps
-        return calibrate(self.features, self.lists, weights, counts, valid, steps)
+        return calibrate(self.features, self.lists, weights, counts, valid, steps, self.team)
 
     def perplexity(self, weights: Weights, text: Sentences) -> float:
         """The left-to-right model's exact perplexity."""
@@ -79,27 +85,25 @@ class WarmStart:
     def fold(self, weights: Weights, rng: np.random.Generator) -> tuple[Weights, float]:
         """Return the lookahead, which makes `weights` a random field, and the residual in nats."""
         set_weights(self.lists, weights)
-        count = max(round(self.settings.samples * self.text.size), _LEAST_SAMPLES)
-        longest = int(self.text.lengths.max())
-        parts = [
-            generate(self.lists, min(_SAMPLES_AT_ONCE, count - done), longest, rng)
-            for done in progress(range(0, count, _SAMPLES_AT_ONCE), "sampling")
-        ]
+        ratio = self.settings.samples or min(_SAMPLED_WORDS / len(self.text.tokens), 2)
+        count = max(round(ratio * self.text.size), _LEAST_SAMPLES) // self.team.size
+        longest, own = int(self.text.lengths.max()), self.team.own(rng)
+        parts = self.team.gather(
+            [
+                generate(self.lists, min(_SAMPLES_AT_ONCE, count - done), longest, own)
+                for done in progress(range(0, count, _SAMPLES_AT_ONCE), "sampling")
+            ]
+        )
         marked, log_z = Sentences.join([a for a, _ in parts]), np.concatenate([b for _, b in parts])
         return fold_normalisers(self.features, marked, log_z, rng)
 
 
 @inner
 def _adagrad(
-    start: int,
-    stop: int,
-    state: Adagrad,
-    observed: Weights,
-    expected: Weights,
-    l2: Weights,
-    size: np.float32,
+    start: int, stop: int, state: Adagrad, surplus: Weights, l2: Weights, size: np.float32
 ) -> None:
+    """`surplus` is each feature's observed count less its expected count."""
     for i in range(np.uint64(start), np.uint64(stop)):
-        gradient = observed[i] - expected[i] - l2[i] * state.weights[i]
+        gradient = surplus[i] - l2[i] * state.weights[i]
         state.squares[i] += gradient * gradient
         state.weights[i] += size * gradient / np.sqrt(state.squares[i])
