@@ -5,6 +5,8 @@ It imports its work inside `run`, so that `--help` is quick.
 """
 
 import argparse
+import atexit
+import gc
 import io
 import json
 import logging
@@ -70,6 +72,10 @@ def run_command(verb: str, argv: list[str] | None = None) -> int:
     parser.add_argument("--quiet", action="store_true", help="show warnings, but no progress")
     command.add_arguments(parser)
     options = parser.parse_args(argv)
+
+    # numba's imports make much that is never garbage. Searching it would slow a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
     from tqdm.contrib.logging import logging_redirect_tqdm
 

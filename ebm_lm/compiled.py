@@ -1,12 +1,14 @@
-"""How kernels are compiled, and the processor hint that numba lacks."""
+"""How kernels are compiled, and what numba lacks for using the cache well."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 # Enough for LLVM to vectorise a sum. Full fastmath would assume infinities and NaNs away.
 _VECTOR_MATH = {"reassoc", "nsz", "contract"}
@@ -29,9 +31,16 @@ def inner(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a step of a hot loop, which allocates no array and returns none.
 
     Without numba's reference counting, passing a tuple of arrays costs no atomic operations, over
-    which threads would otherwise fight. Sums may be reordered.
+    which threads would otherwise fight. It is inlined, as a call would copy each array's fields.
+    Sums may be reordered.
     """
-    return _compile(function, _nrt=False, fastmath=_VECTOR_MATH)
+    return _compile(function, _nrt=False, forceinline=True, fastmath=_VECTOR_MATH)
+
+
+def aligned_zeros(size: int, dtype: type) -> NDArray[Any]:
+    """Zeros that start on a cache line."""
+    raw: NDArray[Any] = np.zeros(size + 64, dtype)
+    return raw[-raw.ctypes.data % 64 // raw.itemsize :][:size]
 
 
 @intrinsic

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ebm_lm.compiled import inner, kernel
 from ebm_lm.progress import progress
 from ebm_lm.tdrf.conditional import NewWork, Work, choose, weigh, with_enough_range
-from ebm_lm.tdrf.features import score_at
+from ebm_lm.tdrf.index import score_at
 from ebm_lm.tdrf.lists import Lists
 from ebm_lm.tdrf.normaliser import REPEATS, Normaliser
 from ebm_lm.tdrf.proposal import Proposal

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from ebm_lm.tdrf.features import Features, Weights
+from ebm_lm.tdrf.features import Features
+from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.left_to_right import expected_counts
 from ebm_lm.tdrf.lists import Lists, set_weights
 from ebm_lm.team import Team

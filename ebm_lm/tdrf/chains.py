@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from ebm_lm.compiled import inner, kernel
 from ebm_lm.tdrf.conditional import Work, choose, mass_of, run_conditionals, weigh
-from ebm_lm.tdrf.features import Features, Index, Weights, score_at
+from ebm_lm.tdrf.features import Features
+from ebm_lm.tdrf.index import Index, Weights, score_at
 from ebm_lm.tdrf.lists import Lists, cache_order
 from ebm_lm.tdrf.table import Row
 from ebm_lm.text.sentences import Sentences

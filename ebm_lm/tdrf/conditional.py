@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ebm_lm.compiled import inner, prefetch
+from ebm_lm.compiled import aligned_zeros, inner, prefetch
 from ebm_lm.errors import DivergedError
 from ebm_lm.tdrf.lists import LANES, SIZE_BITS, TILE, TILE_BLOCKS, Lists
 from ebm_lm.tdrf.table import Row, find, start_probes
@@ -34,27 +34,23 @@ class Work(NamedTuple):
     tiles: Floats  # each tile's mass
     gathered: Floats  # (TILE,)
     keys: NDArray[np.uint64]  # (probe,)
+    dense: NDArray[np.int64]  # (probe + 1,) the first entries of the dense word lists
     found: NDArray[np.int64]  # (probe, 2): first entry and size of its list
     safe: NDArray[np.float64]  # the least and the greatest total that this precision can hold
     failed: NDArray[np.bool_]  # (1,) set once a total was outside that range
 
 
-def _aligned(size: int, dtype: type) -> Floats:
-    """Zeros that start on a cache line, so that no vector load straddles two."""
-    raw: Floats = np.zeros(size + 16, dtype)
-    return raw[-raw.ctypes.data % 64 // raw.itemsize :][:size]
-
-
 def _new_work(dtype: type, limit: float, failed: NDArray[np.bool_], lists: Lists) -> Work:
     words, probes = len(lists.cells.word), len(lists.probes.salt)
     return Work(
-        _aligned(lists.cells.size, dtype),
-        _aligned(words, dtype),
+        aligned_zeros(lists.cells.size, dtype),
+        aligned_zeros(words, dtype),
         np.full(1, -1, np.int32),
-        _aligned(words // LANES, dtype),
-        _aligned(words // TILE, dtype),
-        _aligned(TILE, dtype),
+        aligned_zeros(words // LANES, dtype),
+        aligned_zeros(words // TILE, dtype),
+        aligned_zeros(TILE, dtype),
         np.zeros(probes, np.uint64),
+        np.zeros(probes + 1, np.int64),
         np.zeros((probes, 2), np.int64),
         np.array([1 / limit, limit]),
         failed,
@@ -92,9 +88,17 @@ def run_conditionals(
 
 
 @inner
-def _copy_tile(cells: Floats, source: Floats) -> None:
-    for i in range(TILE):
-        cells[i] = source[i]
+def _start_tile(cells: Floats, source: Floats, first: Floats, second: Floats, factors: int) -> None:
+    """Write `source` times as many of `first` and `second` as there are `factors`, in one pass."""
+    if factors == 0:
+        for i in range(TILE):
+            cells[i] = source[i]
+    elif factors == 1:
+        for i in range(TILE):
+            cells[i] = source[i] * first[i]
+    else:
+        for i in range(TILE):
+            cells[i] = source[i] * first[i] * second[i]
 
 
 @inner
@@ -160,15 +164,17 @@ def _multiply_lists(
 
     Dense word lists go first, a tile at a time, which gives the short lists time to arrive.
     """
-    words, rows = len(lists.cells.word), 0
+    words, factor, dense, count = len(lists.cells.word), lists.factor, work.dense, 0
+    dense[0] = dense[1] = 0
     for probe in range(start, stop):
-        work.keys[rows] = work.found[probe, 0]
-        rows += (work.found[probe, 1] == words) & (lists.first_cell[probe] == 0)
+        dense[count] = work.found[probe, 0]
+        count += (work.found[probe, 1] == words) & (lists.first_cell[probe] == 0)
     for at in range(0, words, TILE):
-        _copy_tile(cells[at:], source[at:])
-        for number in range(rows):
-            first = np.int64(work.keys[number]) + at
-            _multiply_dense(cells[at:], lists.factor[first : first + TILE])
+        _start_tile(
+            cells[at:], source[at:], factor[dense[0] + at :], factor[dense[1] + at :], count
+        )
+        for first in dense[2:count]:
+            _multiply_dense(cells[at:], factor[first + at : first + at + TILE])
     for probe in range(start, stop):
         first, size = work.found[probe, 0], work.found[probe, 1]
         if size != lists.dense_size[probe]:

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebm_lm.errors import require
-from ebm_lm.tdrf.features import Features, Weights
+from ebm_lm.tdrf.features import Features
+from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.normaliser import Normaliser
 from ebm_lm.tdrf.table import group
 from ebm_lm.tdrf.templates import Template

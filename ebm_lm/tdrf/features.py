@@ -6,33 +6,22 @@ those are words V and V + 1. Features are numbered from 1. Number 0 is no featur
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ebm_lm.compiled import inner, kernel
+from ebm_lm.compiled import kernel
 from ebm_lm.errors import require
 from ebm_lm.storage import Arrays, stored_array
-from ebm_lm.tdrf.table import Row, Table, empty_table, find, group, insert, start_probes
+from ebm_lm.tdrf.index import Index, Weights, locate_range, score_range
+from ebm_lm.tdrf.table import empty_table, group, insert
 from ebm_lm.tdrf.templates import LEVELS, WORD, Probes, Template, make_probes
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.threads import map_threads, run_ranges
 
-Weights = NDArray[np.float32]  # (1 + feature,)
-
 MAX_CLASSES = 5000
 _PIECE_TOKENS = 1 << 19
-_MEMO_BITS = 15
-_MEMO_MIX = np.uint64(0x9E3779B97F4A7C15)
-
-
-class Index(NamedTuple):
-    """What kernels need to find the features that end at a position."""
-
-    probes: Probes  # one for each placement of each template
-    table: Table  # key to feature number
-    symbols: NDArray[np.int32]  # (level, word)
 
 
 class Features:
@@ -102,7 +91,7 @@ class Features:
         for number, template in enumerate(self.templates):
             ids = np.arange(self.bounds[number], self.bounds[number + 1])
             insert(table, template.keys(self.instances[number]), ids)
-        return Index(self.probes, table, self.symbols)
+        return Index(self.probes, table, self.symbols, self.reach)
 
     @cached_property
     def probes(self) -> Probes:
@@ -128,13 +117,13 @@ class Features:
     def locate(self, marked: Sentences) -> NDArray[np.int32]:
         """Return (token, placement): the number of the feature that ends there, or 0."""
         found = np.zeros((len(marked.tokens), len(self.probes.salt)), np.int32)
-        run_ranges(_locate, marked.size, self.index, marked, found, grain=64)
+        run_ranges(locate_range, marked.size, self.index, marked, found, grain=64)
         return found
 
     def position_scores(self, weights: Weights, marked: Sentences) -> NDArray[np.float64]:
         """Return for each token the summed weights of the features that end at it."""
         scores = np.zeros(len(marked.tokens))
-        run_ranges(_score, marked.size, self.index, weights, self.reach, marked, scores, grain=256)
+        run_ranges(score_range, marked.size, self.index, weights, marked, scores, grain=256)
         return scores
 
     def score(self, weights: Weights, text: Sentences) -> NDArray[np.float64]:
@@ -174,76 +163,3 @@ def _add(found: NDArray[np.int32], shares: NDArray[np.float64], counts: Weights)
         for feature in found[token]:
             if feature:
                 counts[feature] += shares[token]
-
-
-@kernel
-def _locate(
-    start: int, stop: int, index: Index, marked: Sentences, found: NDArray[np.int32]
-) -> None:
-    keys = np.empty((2, len(index.probes.salt)), np.uint64)
-    for i in range(start, stop):
-        row = marked.tokens[marked.offsets[i] : marked.offsets[i + 1]]
-        start_probes(index.probes, index.table, index.symbols, row, 1, keys[1])
-        for at in range(1, len(row)):
-            start_probes(index.probes, index.table, index.symbols, row, at + 1, keys[~at & 1])
-            for probe in range(keys.shape[1]):
-                slot = find(index.table, keys[at & 1, probe])
-                found[marked.offsets[i] + at, probe] = index.table[slot, 1]
-
-
-@inner
-def sum_found(index: Index, weights: Weights, keys: NDArray[np.uint64]) -> float:
-    """Add up the weights of the features that have these keys, which it overwrites."""
-    for probe in range(len(keys)):
-        keys[probe] = index.table[find(index.table, keys[probe]), 1]
-    total = 0.0
-    for feature in keys:
-        total += weights[feature]
-    return total
-
-
-@inner
-def score_at(
-    index: Index, weights: Weights, row: Row, position: int, keys: NDArray[np.uint64]
-) -> float:
-    """The summed weights of the features that end at `position`. `keys` is scratch."""
-    keys = keys[: len(index.probes.salt)]
-    start_probes(index.probes, index.table, index.symbols, row, position, keys)
-    return sum_found(index, weights, keys)
-
-
-@kernel
-def _score(
-    start: int,
-    stop: int,
-    index: Index,
-    weights: Weights,
-    reach: int,
-    marked: Sentences,
-    scores: NDArray[np.float64],
-) -> None:
-    """Hypotheses in an n-best list share most windows of words, so recent ones are remembered.
-
-    Each new window's slots are fetched while the one before it is summed.
-    """
-    bits = min(_MEMO_BITS, int(np.log2(marked.offsets[stop] - marked.offsets[start] + 2)))
-    windows, places = np.zeros(1 << bits, np.uint64), np.zeros(1 << bits, np.int64)
-    keys = np.empty((2, len(index.probes.salt)), np.uint64)
-    waiting, turn = -1, 0
-    for i in range(start, stop):
-        row = marked.tokens[marked.offsets[i] : marked.offsets[i + 1]]
-        for at in range(1, len(row)):
-            window = _MEMO_MIX
-            for before in range(max(0, at - reach), at + 1):
-                window = (window ^ (window >> np.uint64(31)) ^ np.uint64(row[before])) * _MEMO_MIX
-            memo, token = window >> np.uint64(64 - bits), marked.offsets[i] + at
-            if windows[memo] == window and places[memo] != waiting:
-                scores[token] = scores[places[memo]]
-                continue
-            start_probes(index.probes, index.table, index.symbols, row, at, keys[turn])
-            turn = 1 - turn
-            if waiting >= 0:
-                scores[waiting] = sum_found(index, weights, keys[turn])
-            windows[memo], places[memo], waiting = window, token, token
-    if waiting >= 0:
-        scores[waiting] = sum_found(index, weights, keys[1 - turn])

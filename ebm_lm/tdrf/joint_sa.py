@@ -10,7 +10,8 @@ from scipy.special import expit
 from ebm_lm.compiled import kernel
 from ebm_lm.storage import Arrays
 from ebm_lm.tdrf.chains import Chains, Jumped, jump, sweep
-from ebm_lm.tdrf.features import Features, Weights
+from ebm_lm.tdrf.features import Features
+from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.lists import Lists, build_lists, set_weights
 from ebm_lm.tdrf.particles import draw_sentences, resample
 from ebm_lm.tdrf.penalty import check_weights
@@ -140,10 +141,11 @@ class JointSa:
         `self.lists` must have the state's weights, as `start` and `learn` leave them.
         """
         team, count, rng = self.team, len(state.chains.lengths), self.team.own(rng)
-        rows, lengths = chains = Chains(*(array[team.share].copy() for array in state.chains))
+        rows, lengths = state.chains
+        rows, lengths = rows[team.share].copy(), lengths[team.share].copy()
         if len(chosen := rng.permutation(len(lengths))[: round(refresh * len(lengths))]):
             rows[chosen] = self._draw(state.weights, state.lookahead, lengths[chosen], rng).rows
-        chains = sweep(self.lists, chains, rng, _SETTLING_SHARE if settling else 1.0)
+        chains = sweep(self.lists, Chains(rows, lengths), rng, _SETTLING_SHARE if settling else 1.0)
         log_bias = np.zeros(self.longest + 1)
         if self.length_control:
             log_bias = np.log(self.sampling_prior) - np.cumsum(np.append(0, state.gaps))

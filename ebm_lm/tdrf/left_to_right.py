@@ -16,7 +16,8 @@ from ebm_lm.tdrf.conditional import (
     weigh,
     with_enough_range,
 )
-from ebm_lm.tdrf.features import Features, Weights
+from ebm_lm.tdrf.features import Features
+from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.lists import LANES, TILE, TILE_BLOCKS, Lists, cache_order
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.threads import map_threads, run_ranges, thread_count

@@ -16,7 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebm_lm.compiled import kernel
-from ebm_lm.tdrf.features import Features, Weights
+from ebm_lm.tdrf.features import Features
+from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.table import Table, empty_table, group, insert
 from ebm_lm.tdrf.templates import CLASS, WORD, Probes, make_probes
 from ebm_lm.threads import map_threads, run_ranges

@@ -11,7 +11,8 @@ from ebm_lm.errors import require
 from ebm_lm.lengths import LengthPrior
 from ebm_lm.model import Exactness, WordModel
 from ebm_lm.storage import Arrays, stored_array
-from ebm_lm.tdrf.features import Features, Weights
+from ebm_lm.tdrf.features import Features
+from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.lists import Lists, build_lists, set_weights
 from ebm_lm.tdrf.normaliser import Normaliser
 from ebm_lm.tdrf.particles import draw_sentences

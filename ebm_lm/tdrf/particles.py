@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ebm_lm.compiled import kernel
 from ebm_lm.tdrf.conditional import Work, choose, run_conditionals, weigh
-from ebm_lm.tdrf.features import Index, Weights, score_at
+from ebm_lm.tdrf.index import Index, Weights, score_at
 from ebm_lm.tdrf.lists import Lists, cache_order
 from ebm_lm.tdrf.proposal import Proposal
 from ebm_lm.text.sentences import Sentences

@@ -9,7 +9,8 @@ gives the same Z: only the variance changes.
 
 from typing import NamedTuple
 
-from ebm_lm.tdrf.features import Features, Index, Weights
+from ebm_lm.tdrf.features import Features
+from ebm_lm.tdrf.index import Index, Weights
 from ebm_lm.tdrf.lists import Lists, set_weights
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebm_lm.compiled import kernel, prefetch
-from ebm_lm.tdrf.features import Features, Weights, pieces
+from ebm_lm.tdrf.features import Features, pieces
+from ebm_lm.tdrf.index import Weights
 from ebm_lm.text.sentences import Sentences
 
 _STEPS = (0.1, 0.05, 0.03)  # of each pass

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebm_lm.compiled import kernel
-from ebm_lm.tdrf.features import Features, Weights, pieces
+from ebm_lm.tdrf.features import Features, pieces
+from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.normaliser import Normaliser
 from ebm_lm.text.sentences import Sentences
 

@@ -1,9 +1,12 @@
-"""Open-addressing tables from 64-bit keys to integers, and the keys at a sentence's position."""
+"""Open-addressing tables from 64-bit keys to integers, and the keys at a sentence's position.
+
+A search starts at a cache line of four slots, and seldom needs the next.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ebm_lm.compiled import inner, kernel, prefetch
+from ebm_lm.compiled import aligned_zeros, inner, kernel, prefetch
 from ebm_lm.tdrf.templates import Probes
 
 Table = NDArray[np.uint64]  # (slot, 2): a key, or NO_KEY where the slot is free, and its value
@@ -12,16 +15,17 @@ Row = NDArray[np.int32]  # one sentence: the start symbol, the words and the end
 NO_KEY = np.uint64(0)
 _HALF = np.uint64(32)
 _ONE = np.uint64(1)
-_AHEAD = 16  # keys whose slots are fetched while one is handled
+_LINE = 4
+_AHEAD = 24  # keys whose slots are fetched while one is handled
 
 
 def empty_table(keys: int) -> Table:
-    return np.zeros((2 * keys + 1, 2), np.uint64)
+    return aligned_zeros(2 * _LINE * (keys // 2 + 1), np.uint64).reshape(-1, 2)
 
 
 @inner
 def _home(table: Table, key: np.uint64) -> np.uint64:
-    return ((key >> _HALF) * np.uint64(len(table))) >> _HALF
+    return ((key >> _HALF) * np.uint64(len(table))) >> _HALF & ~np.uint64(_LINE - 1)
 
 
 @inner
@@ -38,6 +42,30 @@ def find(table: Table, key: np.uint64) -> np.uint64:
 @inner
 def _fetch(table: Table, key: np.uint64) -> None:
     prefetch(table, _home(table, key) << _ONE)
+
+
+@inner
+def look_up(
+    table: Table, keys: NDArray[np.uint64], values: NDArray[np.int64], later: NDArray[np.int64]
+) -> None:
+    """Write each key's value, or 0. `later` is scratch.
+
+    The first pass has no branch to mispredict. It leaves the keys of full lines for the second.
+    """
+    count = np.uint64(0)
+    for i in range(len(keys)):
+        if i + _AHEAD < len(keys):
+            _fetch(table, keys[i + _AHEAD])
+        home, value = _home(table, keys[i]), np.uint64(0)
+        for step in range(_LINE):
+            slot = home + np.uint64(step)
+            value |= table[slot, 1] * np.uint64(table[slot, 0] == keys[i])
+        unsure = np.uint64((value == 0) & (table[slot, 0] != NO_KEY))
+        prefetch(table, (slot + unsure) << _ONE)
+        values[i], later[count] = value, i
+        count += unsure
+    for i in later[:count]:
+        values[i] = table[find(table, keys[i]), 1]
 
 
 @kernel

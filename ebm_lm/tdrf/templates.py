@@ -97,10 +97,11 @@ class Template:
         return keys
 
 
-def parse_templates(text: str, cutoff: int = 1) -> list[Template]:
+def parse_templates(text: str, cutoff: int = 1, spared: Sequence[str] = ()) -> list[Template]:
     """Read `w+c+ws:2+cc-w`: groups and patterns, each with an optional count cutoff.
 
-    A later mention of a pattern changes its cutoff. The word unigram always comes first, uncut.
+    Where none is given it is `cutoff`, or 1 for the `spared` patterns. A later mention of a pattern
+    changes its cutoff. The word unigram always comes first, uncut.
     """
     cutoffs = {"w": 1}
     for term in re.findall(r"[^+,\s]+", text):
@@ -109,7 +110,8 @@ def parse_templates(text: str, cutoff: int = 1) -> list[Template]:
             not colon or re.fullmatch("[1-9][0-9]{0,8}", count),
             f"the cutoff in {term!r} must be a whole number of 1 or more",
         )
-        cutoffs |= dict.fromkeys(GROUPS.get(name, name).split() or [""], int(count or cutoff))
+        for pattern in GROUPS.get(name, name).split() or [""]:
+            cutoffs[pattern] = int(count or (1 if pattern in spared else cutoff))
     return checked(Template(*item) for item in (cutoffs | {"w": 1}).items())
 
 

@@ -7,7 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ebm_lm.tdrf.features import Features, Weights, pieces
+from ebm_lm.tdrf.features import Features, pieces
+from ebm_lm.tdrf.index import Weights
 from ebm_lm.text.sentences import Sentences
 
 

@@ -15,7 +15,8 @@ from ebm_lm.lengths import LengthPrior
 from ebm_lm.runs import Run
 from ebm_lm.storage import Arrays
 from ebm_lm.tdrf.classes import word_classes
-from ebm_lm.tdrf.features import Features, Weights
+from ebm_lm.tdrf.features import Features
+from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.joint_sa import JointSa, SaState
 from ebm_lm.tdrf.lists import Lists, build_lists, set_weights
 from ebm_lm.tdrf.memory import check_memory
@@ -33,6 +34,7 @@ from ebm_lm.text.training_text import TrainingText
 
 _LEAST_LONGEST = 24  # log Z(l) must be on its straight line before it is extended
 _LARGE_TEXT = 3_000_000  # words, past which features seen once are left out by default
+_SPARED = ("ww", "www", "cw", "bw", "fw", "wc")  # whose rarest features earn their memory
 _LEAST_CHAINS = 200
 _ZETA_WORK = 4000  # steps for zeta alone, times the lists that one conditional reads
 _DIVERGED = 2.0  # times the perplexity at the start of SA
@@ -61,8 +63,9 @@ class _Trainer:
         self.longest = max(int(self.train.lengths.max()), _LEAST_LONGEST)
         self._smc = partial(smc, prior=self.prior, longest=self.longest, team=self.team)
         self.length_control = not isinstance(settings, WsmeSettings)
-        cutoff = settings.cutoff or (2 if len(self.train.tokens) > _LARGE_TEXT else 1)
-        templates = parse_templates(settings.templates, cutoff)
+        templates = parse_templates(settings.templates, settings.cutoff or 1)
+        if settings.cutoff is None and len(self.train.tokens) > _LARGE_TEXT:
+            templates = parse_templates(settings.templates, 2, _SPARED)
         classes = self.arrays.get("classes")
         if classes is None:
             classes = self.team.from_leader(

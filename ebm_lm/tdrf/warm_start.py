@@ -7,7 +7,8 @@ import numpy as np
 from ebm_lm.compiled import inner
 from ebm_lm.progress import progress
 from ebm_lm.tdrf.calibration import calibrate
-from ebm_lm.tdrf.features import Features, Weights
+from ebm_lm.tdrf.features import Features
+from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.left_to_right import expected_counts, generate, log_normalisers
 from ebm_lm.tdrf.lists import Lists, set_weights
 from ebm_lm.tdrf.penalty import check_weights
