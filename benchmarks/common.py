@@ -10,6 +10,7 @@ from typing import Any
 import ebm_lm
 from ebm_lm import runs, storage
 from ebm_lm.tables import format_table
+from ebm_lm.text.corpora import named_corpus
 from ebm_lm.text.reader import read_lines
 
 
@@ -49,6 +50,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def corpus_lines(options: argparse.Namespace, corpus: str, split: str) -> list[str]:
+    if corpus == "demo":
+        return getattr(named_corpus(corpus), split)
     return list(read_lines(options.data / corpus / f"{split}.txt.gz"))
 
 
@@ -68,10 +71,10 @@ def trained(
     if not storage.has_record(folder, "model"):
         train = [options.data / part / "train.txt.gz" for part in corpus.split("+")]
         valid = options.data / corpus / "valid.txt.gz"
-        resume = runs.is_unfinished(folder)
-        ebm_lm.fit(
-            kind, train, valid if valid.exists() else None, out=folder, resume=resume, **settings
-        )
+        text = {"train": train, "valid": valid if valid.exists() else None}
+        if corpus == "demo":
+            text = {"corpus": corpus}
+        ebm_lm.fit(kind, **text, out=folder, resume=runs.is_unfinished(folder), **settings)
     return ebm_lm.load(folder)
 
 

@@ -92,6 +92,13 @@ def compare(size: tuple[int, int, int, int], device: torch.device) -> list[list[
     ]
 
 
+def compare_sizes(device: str) -> None:
+    with own_modes(gradients=True):
+        rows = [row for size in SIZES for row in compare(size, choose_device(device))]
+    header = ["Size", "Form", "us a token", "Speed", "Peak MB", "Memory", "Gradient error"]
+    common.print_table(header, rows)
+
+
 def compare_training(options: argparse.Namespace) -> None:
     rows = []
     for precision in ("float32", "bf16"):
@@ -109,16 +116,12 @@ def compare_training(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = common.make_parser(__doc__)
-    parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--training", type=int, metavar="EPOCHS", help="of the default model")
     options = common.parse(parser)
     if options.training:
         compare_training(options)
-        return
-    with own_modes(gradients=True):
-        rows = [row for size in SIZES for row in compare(size, choose_device(options.device))]
-    header = ["Size", "Form", "us a token", "Speed", "Peak MB", "Memory", "Gradient error"]
-    common.print_table(header, rows)
+    else:
+        compare_sizes("cpu")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,12 @@
-"""Time the Kneser-Ney 5-gram: training, ARPA files and scoring, beside KenLM where it can.
+"""The 5-gram's part of `benchmarks.speed`: training, ARPA files and scoring, beside KenLM."""
 
-Example: python -m benchmarks.ngram_speed --data DATA
-"""
+import argparse
 
 import ebm_lm
 from benchmarks import common
 
 
-def main() -> None:
-    options = common.parse(common.make_parser(__doc__))
+def time_ngram(options: argparse.Namespace) -> None:
     model, kenlm = common.trained(options, "ptb", "ngram"), common.kenlm_model(options)
     arpa, train = options.models / "ptb-ngram.arpa", options.data / "ptb" / "train.txt.gz"
     lines = [
@@ -40,7 +38,3 @@ def main() -> None:
         for name, (ours, peer) in times.items()
     ]
     common.print_table(["job", "ms", "KenLM, ms", "times as fast"], rows)
-
-
-if __name__ == "__main__":
-    main()

@@ -80,7 +80,7 @@ def main():
         report = json.loads((options.models / f"ptb-{name}" / "report.json").read_text())
         interval = "{:.1f} to {:.1f}".format(*result.interval) if result.interval else result.kind
         cells = [row, f"{size(model) / 1e6:.1f}M", f"{result.perplexity:.1f}", interval]
-        cells += [f"{report[key]:.0f}" for key in ("seconds", "cpu_seconds")]
+        cells.append(f"{report['cpu_seconds']:.0f}")
         if options.wsj:
             cells += word_error_rates(model, lists, {})
         elif row in ON_LIBRISPEECH:
@@ -88,7 +88,7 @@ def main():
         else:
             cells += [""] * len(lists)
         rows.append(cells)
-    header = ["model, classes", "features", "perplexity", "95% interval", "training s", "CPU s"]
+    header = ["model, classes", "features", "perplexity", "95% interval", "training, CPU s"]
     common.print_table([*header, *(f"WER {name}" for name in lists)], rows)
 
 

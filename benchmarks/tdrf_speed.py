@@ -1,54 +1,69 @@
-"""The default PTB TDRF's calls and commands, with KenLM's 5-gram beside them where it applies."""
+"""The TDRF's parts of `benchmarks.speed`: scoring beside KenLM, and the stages of training."""
 
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
-import torch
 
-import ebm_lm
 from benchmarks import common
 from benchmarks.nbest_speed import deep_list
+from ebm_lm.tdrf.chains import Chains, sweep
+from ebm_lm.tdrf.checking import estimate_log_z
+from ebm_lm.tdrf.classes import word_classes
+from ebm_lm.tdrf.features import Features
+from ebm_lm.tdrf.lists import build_lists
+from ebm_lm.tdrf.penalty import precisions
+from ebm_lm.tdrf.settings import TdrfSettings
 from ebm_lm.tdrf.torch_features import TorchFeatures
+from ebm_lm.tdrf.warm_start import WarmStart
 
 
-def command(*words):
-    line = [sys.executable, "-m", "ebm_lm", *map(str, words)]
-    return lambda: subprocess.run(line, input=b"the market fell", capture_output=True, check=True)
-
-
-def main():
-    options = common.parse(common.make_parser(__doc__))
-    model, folder = common.trained(options, "ptb", "tdrf"), options.models / "ptb-tdrf"
-    kenlm = common.kenlm_model(options)
-    lines = [
-        line for split in ("valid", "test") for line in common.corpus_lines(options, "ptb", split)
-    ]
-    texts = {
-        "one sentence": lines[:1],
-        "valid and test": lines,
-        "a 1000-best list": [text.lower() for text in deep_list(options).texts],
-    }
-    rows = []
-    for name, text in texts.items():
-        ours = common.best_of(5, lambda text=text: model.log_prob(text))
-        ratio = ours / common.kenlm_seconds(kenlm, text)
-        rows.append([f"score {name}", f"{1000 * ours:.3g}", f"{ratio:.2f}"])
-
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    batched = replace(model, features=TorchFeatures(model.features, device))
+def time_scoring(options):
+    model, kenlm = common.trained(options, "ptb", "tdrf"), common.kenlm_model(options)
+    batched = replace(model, features=TorchFeatures(model.features, "cpu"))
+    lines = [*common.corpus_lines(options, "ptb", "valid")]
+    lines += common.corpus_lines(options, "ptb", "test")
     np.testing.assert_allclose(batched.log_prob(lines), model.log_prob(lines), rtol=1e-9)
     jobs = {
-        f"score valid and test in torch, {device}": lambda: batched.log_prob(lines),
-        "open the model and score a sentence": lambda: ebm_lm.load(folder).log_prob(lines[:1]),
-        "draw 1,000 sentences": lambda: model.sample(1000),
-        "ebm-lm train --help": command("train", "--help"),
-        "ebm-lm perplexity, one line": command("perplexity", "--lm", folder),
+        "one sentence": (model, lines[:1]),
+        "valid and test": (model, lines),
+        "a 1000-best list": (model, [text.lower() for text in deep_list(options).texts]),
+        "valid and test, in torch on the CPU": (batched, lines),
     }
-    rows += [[name, f"{1000 * common.best_of(2, job):,.0f}", ""] for name, job in jobs.items()]
-    common.print_table(["job", "ms", "time / KenLM's"], rows)
+    rows = []
+    for name, (scorer, text) in jobs.items():
+        ours = common.best_of(5, lambda scorer=scorer, text=text: scorer.log_prob(text))
+        rows.append(
+            [name, f"{1000 * ours:,.2f}", f"{ours / common.kenlm_seconds(kenlm, text):.2f}"]
+        )
+    common.print_table(["log_prob of", "ms", "time / KenLM's"], rows)
 
 
-if __name__ == "__main__":
-    main()
+def stages(options, corpus):
+    model, settings = common.trained(options, corpus, "tdrf"), TdrfSettings()
+    features, rng = model.features, np.random.default_rng(0)
+    text = model.vocabulary.encode(common.corpus_lines(options, corpus, "train"))
+    forward = build_lists(features, both_sides=False)
+    penalties = precisions(features, settings.l2)
+    warm = WarmStart(features, forward, text, penalties, settings.warm_start)
+    drawn, lists, state = model.draw(2000, None, rng), model.lists, warm.start()
+    chains = Chains.of(features, drawn, int(drawn.lengths.max()))
+    jobs = {
+        "three clusterings": lambda: word_classes(
+            features.templates, settings.classes, model.vocabulary, text
+        ),
+        "collect and index the features": lambda: build_lists(
+            Features.collect(features.templates, features.classes, text), both_sides=True
+        ),
+        "an epoch of the warm start": lambda: [
+            warm.learn(state, step, 0) for step in range(warm.batches)
+        ],
+        "a Gibbs sweep of 2,000 chains": lambda: sweep(lists, chains, rng),
+        "SMC with 8,000 particles": lambda: estimate_log_z(model, particles=8000),
+    }
+    repeats = 2 if corpus == "demo" else 1  # the first call also loads the kernels
+    return {name: f"{common.best_of(repeats, job):.2f}" for name, job in jobs.items()}
+
+
+def time_stages(options):
+    small, large = stages(options, "demo"), stages(options, "ptb")
+    common.print_table(["stage", "demo, s", "PTB, s"], [[k, small[k], large[k]] for k in small])

@@ -16,10 +16,7 @@ sa:
   step_size: 0.006667
   hold: 100
   half_life: 150
-  refresh: 0
-  restart_every: 10  # not theirs: Gibbs chains alone never find the memorised phrases that hold Z
   validate_every: 100
-smc:
-  particles: 16000
-  most_particles: 64000
-  tolerance: 0.01
+  # Not theirs. Gibbs chains alone never find the memorised phrases that come to hold most of Z.
+  refresh: 0.1
+  refit_every: 50

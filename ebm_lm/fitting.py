@@ -124,9 +124,11 @@ def run_training(
         "valid_perplexity": result.perplexity if result else None,
         "valid_kind": result.kind if result else None,
         "valid_interval": result.interval if result else None,
-        "valid_sentences_in_train": text.valid_in_train(),
+        "valid_sentences_in_train": text.count_in_train(text.valid),
         **run.report,
     }
+    if corpus:
+        report["test_sentences_in_train"] = text.count_in_train(text.vocabulary.encode(named.test))
     run.draw_curves()
     report["seconds"] = round(time.perf_counter() - started, 2)
     report["cpu_seconds"] = round(time.process_time() - cpu_started, 2)

@@ -85,8 +85,9 @@ def run(options: argparse.Namespace) -> None:
     lines = [f"Saved {fitted.report['out']} after {fitted.report['seconds']:.0f} s."]
     if fitted.valid:
         lines.append(f"Validation perplexity {fitted.valid}.")
-    if shared := fitted.report["valid_sentences_in_train"]:
-        lines.append(f"{shared:,} of the validation sentences also occur in the training text.")
+    for split, name in (("valid", "validation"), ("test", "test")):
+        if shared := fitted.report.get(f"{split}_sentences_in_train"):
+            lines.append(f"{shared:,} of the {name} sentences also occur in the training text.")
     lines.extend(fitted.report.get("notes", []))
     if team.leads:
         cli.print_result(options, fitted.report, "\n".join(lines))

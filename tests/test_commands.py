@@ -14,6 +14,7 @@ import ebm_lm
 from ebm_lm.__main__ import VERBS, main
 from ebm_lm.fitting import choose_settings
 from ebm_lm.settings import read_config
+from ebm_lm.text.corpora import named_corpus
 from tests.tiny import QUICK, TRAIN, VALID, tiny_model
 
 ROOT = Path(__file__).parents[1]
@@ -90,6 +91,11 @@ def test_runs_are_numbered_and_the_newest_is_the_default(command):
     command("train --model ngram --set order=1")
     second = command("train --model ngram --json")
     assert Path(second["out"]) == Path("runs/ngram-002")
+    demo = named_corpus("demo")
+    for split, lines in (("valid", demo.valid), ("test", demo.test)):
+        assert (
+            second[f"{split}_sentences_in_train"] == sum(line in demo.train for line in lines) > 0
+        )
     assert (
         command("perplexity runs/ngram-002/valid.txt --json")["perplexity"]
         == second["valid_perplexity"]

@@ -1,9 +1,10 @@
-"""Run each page's `sh` and `python` blocks, in order, in a folder that has only the examples."""
+"""Run each page's `sh` and `python` blocks, in order, in a folder of small example files."""
 
 import re
 import shlex
 import shutil
 import subprocess
+from contextlib import redirect_stdout
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -12,6 +13,7 @@ import pytest
 from ebm_lm.__main__ import main
 from ebm_lm.kinds import KINDS
 from ebm_lm.settings import differences
+from tests.tiny import TRAIN, VALID
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,6 +27,8 @@ def blocks(page):
 def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
+    for name, lines in {"train": TRAIN[:100], "valid": VALID, "test": TRAIN[-20:]}.items():
+        Path(f"{name}.txt").write_text("\n".join(lines))
     names = {}
     for language, code in blocks(page):
         if language == "python":
@@ -32,10 +36,13 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             continue
         for line in code.replace("\\\n", "").splitlines():
             words = shlex.split(line, comments=True)
-            if words[0] == "ebm-lm" and ">" not in words:
-                assert main(words[1:]) == 0, line
-            else:
+            if words[0] != "ebm-lm":
                 subprocess.run(line, shell=True, check=True)
+            elif words[-2] == ">":
+                with Path(words[-1]).open("w") as file, redirect_stdout(file):
+                    assert main(words[1:-2]) == 0, line
+            else:
+                assert main(words[1:]) == 0, line
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)

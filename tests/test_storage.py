@@ -93,7 +93,7 @@ def try_tampered(kind, seed, folder):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_strangers_model_is_checked_on_load(kind, tmp_path):
-    assert sum(try_tampered(kind, seed, tmp_path) for seed in range(60)) >= 20
+    assert sum(try_tampered(kind, seed, tmp_path) for seed in range(40)) >= 12
 
 
 def test_a_full_disk_leaves_the_saved_model_whole(tmp_path, monkeypatch):

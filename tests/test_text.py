@@ -117,7 +117,7 @@ def test_the_unknown_word_is_always_in_the_training_text(text):
 
 def test_held_out_text_is_not_trained_on():
     result = prepare([f"w{n}" for n in range(100)], None, VocabularySettings(), needs_valid=True)
-    assert (result.train.size, result.valid.size, result.valid_in_train()) == (95, 5, 0)
+    assert (result.train.size, result.valid.size, result.count_in_train(result.valid)) == (95, 5, 0)
 
 
 @given(st.lists(st.integers(0, 30), min_size=1), st.integers(1, 9))

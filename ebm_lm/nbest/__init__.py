@@ -1,7 +1,8 @@
 """N-best lists: reading them, rescoring them and comparing word error rates."""
 
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ebm_lm.lazy import lazy_names
 
 if TYPE_CHECKING:
     from ebm_lm.nbest.lists import NbestList
@@ -14,17 +15,11 @@ __all__ = ["FORMATS", "NbestList", "Weights", "html_report", "read_nbest", "resc
 
 FORMATS = ("plain", "kaldi", "espnet", "nemo", "mlm-scoring", "hyporadise", "moses", "srilm")
 
-# Resolved on first use, so that `--help` can list the formats without waiting for numpy.
-_MODULES = {
-    "NbestList": "lists",
-    "Weights": "weights",
-    "html_report": "report",
-    "read_nbest": "reading",
-    "rescore_nbest": "rescoring",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return resolve_name(f"{__name__}.{_MODULES[name]}:{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(
+    __name__,
+    NbestList="lists",
+    Weights="weights",
+    html_report="report",
+    read_nbest="reading",
+    rescore_nbest="rescoring",
+)

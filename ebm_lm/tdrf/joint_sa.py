@@ -12,10 +12,12 @@ from ebm_lm.storage import Arrays
 from ebm_lm.tdrf.chains import Chains, Jumped, jump, sweep
 from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.index import Weights
+from ebm_lm.tdrf.left_to_right import log_normalisers
 from ebm_lm.tdrf.lists import Lists, build_lists, set_weights
 from ebm_lm.tdrf.particles import draw_sentences, resample
 from ebm_lm.tdrf.penalty import check_weights
 from ebm_lm.tdrf.proposal import make_proposal
+from ebm_lm.tdrf.regression import fold_normalisers
 from ebm_lm.tdrf.suspects import likeliest_phrases
 from ebm_lm.team import ALONE, Team
 from ebm_lm.text.sentences import Sentences
@@ -112,6 +114,21 @@ class JointSa:
         """zeta(l) from l = 0, where it is exact."""
         empty = self.features.score(state.weights, Sentences.from_lengths([], [0]))
         return np.cumsum(np.concatenate([empty, state.gaps]))
+
+    def refit(self, state: SaState, rng: np.random.Generator) -> None:
+        """Bring the lookahead up to date, so that the particle filter can follow the weights.
+
+        It is regressed on the proposal's normalisers, as in the warm start. Each time, that lets
+        the filter see further into the phrases of the training text, which may hold most of Z.
+        """
+        proposal = make_proposal(self.features, self.forward, state.weights, state.lookahead)
+        drawn = draw_sentences(proposal, self.text.lengths, rng, 1, _LEAST_PARTICLES)
+        marked = self.features.mark(Sentences.join([self.text, drawn]))
+        log_z = log_normalisers(proposal.lists, marked)
+        predicted = marked.tokens != self.features.start
+        log_z[predicted] -= log_z[predicted].mean()
+        state.lookahead = fold_normalisers(self.features, marked, log_z, rng)[0]
+        check_weights(state.lookahead)
 
     def restart(self, state: SaState, rng: np.random.Generator) -> None:
         """Put chains on the training sentences that hold a phrase which has grown too likely.

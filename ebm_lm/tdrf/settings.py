@@ -45,6 +45,7 @@ class SaSettings(Section):
     half_life: float = Field(default=50.0, gt=0)
     refresh: float = Field(default=0.25, ge=0, le=1)
     restart_every: int | None = Field(default=None, ge=1)
+    refit_every: int | None = Field(default=None, ge=1)
     validate_every: int = Field(default=10, ge=1)
     zeta_steps: int | None = Field(default=None, ge=0)  # None: more, the cheaper they are
 

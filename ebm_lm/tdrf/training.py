@@ -38,8 +38,8 @@ _SPARED = ("ww", "www", "cw", "bw", "fw", "wc")  # whose rarest features earn th
 _LEAST_CHAINS = 200
 _ZETA_WORK = 4000  # steps for zeta alone, times the lists that one conditional reads
 _DIVERGED = 2.0  # times the perplexity at the start of SA
-_SHRINK = (0.7, 0.4, 0.0)  # of the way from unigrams, if no checkpoint passes the reverse check
-_FOLD, _CHAINS, _STEP, _VALIDATE, _SETTLE, _FINAL, _RESTART = range(7)  # streams of random numbers
+_SHRINK = (0.9, 0.7, 0.4, 0.0)  # of the way from unigrams, if no checkpoint passes the checks
+_FOLD, _CHAINS, _STEP, _VALIDATE, _SETTLE, _FINAL, _RESTART, _REFIT = range(8)  # random streams
 
 log = logging.getLogger(__name__)
 
@@ -187,6 +187,8 @@ class _Trainer:
                 self.sa.move(state, step**-0.6, settings.refresh, self._rng(_STEP, step))
                 decay = 1 + max(0, step - settings.hold) / settings.half_life
                 self.sa.learn(state, settings.step_size / decay)
+                if settings.refit_every and step % settings.refit_every == 0:
+                    self.sa.refit(state, self._rng(_REFIT, step))
                 if step % settings.validate_every and step < settings.steps:
                     continue
                 value, kept = self._validate(state, step), self.resumed["kept"]
@@ -201,7 +203,10 @@ class _Trainer:
                 self._save({"stage": "joint SA", "step": step, "kept": kept}, arrays)
 
     def _candidates(self) -> Iterator[tuple[str, SaState]]:
-        for step, _ in reversed(self.resumed["kept"]):
+        kept = self.resumed["kept"]
+        if self.settings.warm_start.epochs == 0:  # SA began at unigrams, which are the last resort
+            kept = kept[1:] or kept
+        for step, _ in reversed(kept):
             state = SaState.from_arrays(self.arrays, str(step))
             yield f"SA step {step}", state
         unigrams = unigram_weights(self.features, self.train)
@@ -213,7 +218,7 @@ class _Trainer:
                 len(state.chains.lengths),
                 self._rng(_CHAINS),
             )
-            yield f"SA step 0, shrunk to {share:.0%} of its distance from unigrams", shrunk
+            yield f"SA step {step}, shrunk to {share:.0%} of its distance from unigrams", shrunk
 
     def finish(self) -> Tdrf:
         """Normalise the best checkpoint on which SMC and the reverse check agree."""

@@ -32,10 +32,10 @@ class TrainingText:
             digest.update(array.tobytes())
         return digest.hexdigest()
 
-    def valid_in_train(self) -> int:
-        """How many validation sentences also occur in the training text."""
-        seen = set(_keys(self.train))
-        return sum(key in seen for key in _keys(self.valid))
+    def count_in_train(self, sentences: Sentences) -> int:
+        """How many of these also occur in the training text."""
+        seen = set(_keys(self.train)) if sentences.size else set()
+        return sum(key in seen for key in _keys(sentences))
 
     def train_with_unknown(self) -> Sentences:
         """The training text, with the unknown word in it, so that its probability is trained.

@@ -157,3 +157,10 @@ def test_a_run_that_will_not_fit_names_a_cutoff_that_does(monkeypatch):
     with pytest.raises(ebm_lm.InputError, match="--set cutoff=2"):
         fit()
     assert fit(cutoff=2).features.size < tiny_model("tdrf").features.size
+
+
+def test_a_large_text_loses_its_rarest_features_unless_a_cutoff_is_given(monkeypatch):
+    monkeypatch.setattr(training, "_LARGE_TEXT", 100)
+    for given, expected in ((None, [1, 1, 2, 5]), (1, [1, 1, 1, 5])):
+        model = fit(templates="ww+w-w+w--w:5", cutoff=given, sa={"steps": 0, "zeta_steps": 0})
+        assert [template.cutoff for template in model.features.templates] == expected
