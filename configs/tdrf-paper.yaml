@@ -18,5 +18,6 @@ sa:
   half_life: 150
   validate_every: 100
   # Not theirs. Gibbs chains alone never find the memorised phrases that come to hold most of Z.
-  refresh: 0.1
+  refresh: 0.2
+  restart_every: 10
   refit_every: 50

@@ -49,7 +49,8 @@ def parse_yaml(text: str, source: object) -> Any:
 
 def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Read a YAML file of `key: value` lines."""
-    values = parse_yaml("".join(read_blocks(path)), path) or {}
+    values = parse_yaml("".join(read_blocks(path)), path)
+    require(values is not None, f"{path}: is empty. Expected lines of the form `key: value`.")
     require(isinstance(values, dict), f"{path}: expected lines of the form `key: value`.")
     return values
 

@@ -115,6 +115,7 @@ def test_runs_are_numbered_and_the_newest_is_the_default(command):
         ("train --set classes.file=missing.txt", "missing.txt"),
         ("train --set seed", "KEY=VALUE"),
         ("train --config nothing.yaml", "tdrf-paper"),
+        ("train --config empty.txt", "is empty"),
         ("train --config train.txt", "key: value"),
         ("train --model ngram --config tdrf-paper", "is for the model tdrf"),
         ("train --out .", "exists already"),
