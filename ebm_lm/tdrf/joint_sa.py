@@ -17,7 +17,7 @@ from ebm_lm.tdrf.lists import Lists, build_lists, set_weights
 from ebm_lm.tdrf.particles import draw_sentences, resample
 from ebm_lm.tdrf.penalty import check_weights
 from ebm_lm.tdrf.proposal import make_proposal
-from ebm_lm.tdrf.regression import fold_normalisers
+from ebm_lm.tdrf.regression import Regression
 from ebm_lm.tdrf.suspects import likeliest_phrases
 from ebm_lm.team import ALONE, Team
 from ebm_lm.text.sentences import Sentences
@@ -127,7 +127,9 @@ class JointSa:
         log_z = log_normalisers(proposal.lists, marked)
         predicted = marked.tokens != self.features.start
         log_z[predicted] -= log_z[predicted].mean()
-        state.lookahead = fold_normalisers(self.features, marked, log_z, rng)[0]
+        regression = Regression(self.features, 0.0)
+        regression.fit(marked, log_z, rng)
+        state.lookahead = regression.lookahead()
         check_weights(state.lookahead)
 
     def restart(self, state: SaState, rng: np.random.Generator) -> None:

@@ -4,6 +4,7 @@ log p(x) = weights . f(x) - sum_t log Z(history_t). Regressing -log Z(history) o
 end 1, 2, ... positions earlier moves the second term into the weights.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from ebm_lm.tdrf.features import Features, pieces
 from ebm_lm.tdrf.index import Weights
 from ebm_lm.text.sentences import Sentences
 
-_STEPS = (0.1, 0.05, 0.03)  # of each pass
+STEPS = (0.1, 0.05, 0.03)  # of each pass
 _PRIOR = 0.5  # Adagrad's starting sum of squares
 
 
@@ -27,41 +28,56 @@ class _Design(NamedTuple):
     reach: int
 
 
-def fold_normalisers(
-    features: Features, marked: Sentences, log_z: NDArray[np.float64], rng: np.random.Generator
-) -> tuple[Weights, float]:
-    """Return what to add to the weights, and the last pass's root mean square residual.
+class Regression:
+    """`mean` is about the mean of log Z(history), and is where the fit starts."""
 
-    `log_z` has log Z(history) for each token of `marked`.
-    """
-    predictors, blocks, size = [], [], features.reach + 1  # the first few are intercepts
-    # Farther back than the templates with several words of history, only single words matter.
-    near = max([3, *(each.span - 1 for each in features.templates if len(each.levels) > 2)])
-    for number, template in enumerate(features.templates):
-        reach = features.reach if template.span == 1 else min(near, features.reach)
-        first, stop = features.bounds[number : number + 2]
-        for lag in range(1, reach + 2 - template.span):
-            columns = np.flatnonzero(features.probe_templates == number)
-            predictors += [(column, lag, size - first) for column in columns]
-            blocks.append((slice(first, stop), slice(size, size + stop - first)))
-            size += stop - first
-    column, lag_of, shift = np.array(predictors, np.int64).reshape(-1, 3).T.copy()
-    design = _Design(column, lag_of, shift, features.reach)
-    state = np.tile(np.array([0, _PRIOR], np.float32), (size, 1))  # coefficient, sum of squares
-    mean = log_z.sum() / (len(log_z) - marked.size)
-    targets = mean - log_z
-    tokens = Sentences(np.arange(len(log_z), dtype=np.int32), marked.offsets)
-    for step in _STEPS:
-        order, squares = tokens.take(rng.permutation(marked.size)), 0.0
-        for piece in pieces(order):
-            places, offsets = order.take(piece)
-            found = features.locate(Sentences(marked.tokens[places], offsets))
-            squares += _descend(design, found, offsets, targets[places], step, state)
-    change = np.zeros(features.size, np.float32)
-    change[1 : features.end + 1] = state[0, 0] - mean  # each word brings one intercept
-    for own, coefficients in blocks:
-        change[own] += state[coefficients, 0]
-    return change, float(np.sqrt(squares / (len(log_z) - marked.size)))
+    def __init__(self, features: Features, mean: float) -> None:
+        self.features, self.mean = features, mean
+        self.blocks: list[tuple[slice, slice]] = []  # a template's features, and their coefficients
+        predictors, size = [], features.reach + 1  # the first few are intercepts
+        # Farther back than the templates with several words of history, only single words matter.
+        near = max([3, *(each.span - 1 for each in features.templates if len(each.levels) > 2)])
+        for number, template in enumerate(features.templates):
+            reach = features.reach if template.span == 1 else min(near, features.reach)
+            first, stop = features.bounds[number : number + 2]
+            for lag in range(1, reach + 2 - template.span):
+                columns = np.flatnonzero(features.probe_templates == number)
+                predictors += [(column, lag, size - first) for column in columns]
+                self.blocks.append((slice(first, stop), slice(size, size + stop - first)))
+                size += stop - first
+        column, lag_of, shift = np.array(predictors, np.int64).reshape(-1, 3).T.copy()
+        self.design = _Design(column, lag_of, shift, features.reach)
+        # Each row is a coefficient, and its sum of squared gradients.
+        self.state = np.tile(np.array([0, _PRIOR], np.float32), (size, 1))
+
+    def fit(
+        self,
+        marked: Sentences,
+        log_z: NDArray[np.float64],
+        rng: np.random.Generator,
+        steps: Sequence[float] = STEPS,
+    ) -> float:
+        """Make a pass for each step size. Return the last one's root mean square residual.
+
+        `log_z` has log Z(history) for each token of `marked`.
+        """
+        tokens = Sentences(np.arange(len(log_z), dtype=np.int32), marked.offsets)
+        for step in steps:
+            order, squares = tokens.take(rng.permutation(marked.size)), 0.0
+            for piece in pieces(order):
+                places, offsets = order.take(piece)
+                found = self.features.locate(Sentences(marked.tokens[places], offsets))
+                targets = self.mean - log_z[places]
+                squares += _descend(self.design, found, offsets, targets, step, self.state)
+        return float(np.sqrt(squares / (len(log_z) - marked.size)))
+
+    def lookahead(self) -> Weights:
+        """What to add to the weights."""
+        change = np.zeros(self.features.size, np.float32)
+        change[1 : self.features.end + 1] = self.state[0, 0] - self.mean  # an intercept a word
+        for own, coefficients in self.blocks:
+            change[own] += self.state[coefficients, 0]
+        return change
 
 
 @kernel

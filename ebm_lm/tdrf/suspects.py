@@ -7,23 +7,29 @@ from ebm_lm.compiled import kernel
 from ebm_lm.tdrf.features import Features, pieces
 from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.normaliser import Normaliser
+from ebm_lm.tdrf.templates import MULTIPLIERS
 from ebm_lm.text.sentences import Sentences
 
 SUSPECTS = 32
 _LOOP_WORDS = 24
+_LONGEST_PERIOD = 8
 _LONG = 5  # words; Gibbs chains and particles find shorter phrases by themselves
 
 
-def _loops(text: Sentences, words: int) -> Sentences:
-    """Each word over and over, and likewise as many of the text's most frequent pairs."""
-    pairs, counts = np.unique(
-        text.tokens[:-1].astype(np.int64) * words + text.tokens[1:], return_counts=True
-    )
-    chosen = np.append(
-        np.arange(words) * (words + 1), pairs[np.argsort(-counts, kind="stable")[:words]]
-    )
-    rows = np.tile(np.stack(divmod(chosen, words), axis=1), _LOOP_WORDS // 2)
-    return Sentences.from_lengths(rows.ravel(), np.full(len(rows), _LOOP_WORDS))
+def loops_of(text: Sentences, words: int) -> Sentences:
+    """Short phrases over and over: each word, frequent pairs, and those that `text` starts anew."""
+    tokens, rows = text.tokens, [np.tile(np.arange(words)[:, None], _LOOP_WORDS)]
+    starts = [(2, np.arange(len(tokens) - 1))]
+    for period in range(2, _LONGEST_PERIOD + 1):
+        again = tokens[period:] == tokens[: max(len(tokens) - period, 0)]
+        starts.append((period, np.flatnonzero(again if period <= 3 else again[:-1] & again[1:])))
+    for period, places in starts:
+        keys = sum(tokens[places + at].astype(np.uint64) * MULTIPLIERS[at] for at in range(period))
+        _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
+        chosen = places[firsts[np.argsort(-counts, kind="stable")[:words]]]
+        rows.append(tokens[chosen[:, None] + np.arange(_LOOP_WORDS) % period])
+    joined = np.concatenate(rows, dtype=np.int32)
+    return Sentences.from_lengths(joined.ravel(), np.full(len(joined), _LOOP_WORDS))
 
 
 def likeliest_phrases(
@@ -54,7 +60,7 @@ def find_suspects(
     They come from `text`, and from loops: a word that calls itself up from afar can gain without
     end, in a way that no text shows.
     """
-    text = Sentences.join([text, _loops(text, features.end)])
+    text = Sentences.join([text, loops_of(text, features.end)])
     rates, spans = likeliest_phrases(features, weights, text, normaliser.slope)
     phrases: dict[bytes, NDArray[np.int32]] = {}
     for i in np.argsort(-rates, kind="stable"):

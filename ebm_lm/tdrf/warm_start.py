@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ebm_lm.compiled import inner
 from ebm_lm.progress import progress
@@ -12,8 +13,9 @@ from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.left_to_right import expected_counts, generate, log_normalisers
 from ebm_lm.tdrf.lists import Lists, set_weights
 from ebm_lm.tdrf.penalty import check_weights
-from ebm_lm.tdrf.regression import fold_normalisers
+from ebm_lm.tdrf.regression import STEPS, Regression
 from ebm_lm.tdrf.settings import WarmStartSettings
+from ebm_lm.tdrf.suspects import likeliest_phrases, loops_of
 from ebm_lm.team import ALONE, Team
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.threads import run_ranges
@@ -22,6 +24,9 @@ _FIRST_SQUARES = 2.0  # damps Adagrad's first steps on features that the batch d
 _WORDS_READ = 12_000_000  # by default; a large text needs fewer epochs
 _BATCH_WORDS = 80_000
 _SAMPLED_WORDS = 4_000_000  # by default, at most
+_MENDING_ROUNDS = 3
+_MENDING_STEPS = (0.3, 0.3, 0.2, 0.1)
+_MOST_MENDED = 400  # of each kind, in a round
 _LEAST_SAMPLES = 2000
 _SAMPLES_AT_ONCE = 20_000
 
@@ -95,8 +100,35 @@ class WarmStart:
                 for done in progress(range(0, count, _SAMPLES_AT_ONCE), "sampling")
             ]
         )
-        marked, log_z = Sentences.join([a for a, _ in parts]), np.concatenate([b for _, b in parts])
-        return fold_normalisers(self.features, marked, log_z, rng)
+        marked, log_z = _joined(parts)
+        regression = Regression(self.features, log_z.sum() / (len(log_z) - marked.size))
+        regression.fit(marked, log_z, rng, STEPS[:-1])
+        # Samples seldom hold a given rare phrase, so its normalisers are not yet paid for. It may
+        # then take most of Z, above all if it can follow itself, as in "tete a tete a tete".
+        loops = loops_of(self.text, self.features.end)
+        for _ in range(_MENDING_ROUNDS):
+            field = weights + regression.lookahead()
+            worst = self._favourites(field, loops, min(marked.size // 50, _MOST_MENDED))
+            parts.append((worst, log_normalisers(self.lists, worst)))
+            regression.fit(*parts[-1], rng, _MENDING_STEPS)
+        residual = regression.fit(*_joined(parts), rng, STEPS[-1:])
+        return regression.lookahead(), residual
+
+    def _favourites(self, weights: Weights, loops: Sentences, count: int) -> Sentences:
+        """The loops, sentences and holders of phrases that these weights like best, each once."""
+        rankings = [(text, self.features.score(weights, text)) for text in (loops, self.text)]
+        rankings.append((self.text, likeliest_phrases(self.features, weights, self.text, 0.0)[0]))
+        best = [
+            text.take(np.unique(-values.astype(np.float32), return_index=True)[1][:count])
+            for text, values in rankings
+        ]
+        return self.features.mark(Sentences.join(best))
+
+
+def _joined(
+    parts: list[tuple[Sentences, NDArray[np.float64]]],
+) -> tuple[Sentences, NDArray[np.float64]]:
+    return Sentences.join([text for text, _ in parts]), np.concatenate([z for _, z in parts])
 
 
 @inner

@@ -29,6 +29,18 @@ def test_the_conditional_is_exact(templates, words, scale):
             np.testing.assert_allclose(found[at], softmax(scores), rtol=1e-4, atol=1e-12)
 
 
+def test_the_conditional_is_exact_for_250_000_words():
+    words, rng = 250_000, np.random.default_rng(0)
+    middles = rng.integers(words, size=50).tolist()
+    field = Field("ww+www+cw", words, 2.0, rows=[[words - 1, word, 7] for word in middles])
+    marked = field.features.mark(encode([[words - 1, 0, 7]])).tokens
+    [found] = conditionals(field.lists, marked, [2])
+    tried = [*middles, 0, 70_000, words - 1]
+    expected = softmax([field.score([words - 1, word, 7]) for word in tried])
+    np.testing.assert_allclose(found[tried] / found[tried].sum(), expected, rtol=1e-4)
+    assert found.sum() == pytest.approx(1, rel=1e-4)
+
+
 def next_word_features(field, prefix):
     """(word or end, feature): the counts of the features that end at the next position."""
     table = np.zeros((field.words + 1, field.features.size))

@@ -3,7 +3,10 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
+from ebm_lm.tdrf.exact import exact_log_z
 from ebm_lm.tdrf.joint_sa import JointSa
+from ebm_lm.tdrf.particles import filter_log_z
+from ebm_lm.tdrf.proposal import make_proposal
 from tests.tdrf.oracle import Field, encode
 
 LONGEST = 4
@@ -48,3 +51,21 @@ def test_sa_reaches_the_true_optimum():
     assert loss(state.weights.astype(float))[0] - best.fun < 0.2
     field.weights = state.weights
     np.testing.assert_allclose(sa.zeta(state), field.log_z(LONGEST), atol=0.08)
+
+
+def test_refitting_the_lookahead_makes_the_filter_more_precise():
+    field, rng = Field("w", words=4, scale=1.5), np.random.default_rng(0)
+    text = encode(list(field.rows) * 30)
+    sa = JointSa(field.features, field.proposal.lists, text, np.ones_like(field.weights), 11)
+    state = sa.start(field.weights, 0 * field.weights, 10, rng)
+    truth = exact_log_z(field.features, field.weights, 10).log_z[10]
+
+    def error():
+        proposal = make_proposal(field.features, sa.forward, state.weights, state.lookahead)
+        runs = [filter_log_z(proposal, np.full(11, 20), rng)[10] for _ in range(100)]
+        return np.abs(runs - truth).mean()
+
+    before = error()
+    for _ in range(6):
+        sa.refit(state, rng)
+    assert error() < before / 2

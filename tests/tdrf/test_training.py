@@ -105,7 +105,8 @@ def test_divergence_keeps_a_checkpoint_from_which_a_smaller_step_goes_on(tmp_pat
 def test_sa_alone_learns_from_unigrams():
     model = fit(
         warm_start={"epochs": 0},
-        sa={"steps": 60, "step_size": 0.02, "validate_every": 30, "restart_every": 10},
+        sa={"steps": 60, "step_size": 0.02, "validate_every": 30}
+        | {"restart_every": 10, "refit_every": 30},
     )
     unigram = fit(templates="", warm_start={"epochs": 0}, sa={"steps": 0})
     assert model.perplexity(VALID).perplexity < unigram.perplexity(VALID).perplexity / 3
