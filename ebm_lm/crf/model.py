@@ -67,7 +67,8 @@ class CrfSsm(WordModel):
                 log_prob, drawn = self.network(Batch.of(part, self.device), noise)
                 log_weights[group] = (log_prob.double() - drawn.log_ratio).cpu().numpy()
         log_sums = np.logaddexp.reduce(log_weights.reshape(-1, self.samples), 1)
-        scores[worded] += log_sums - np.log(self.samples)
+        # Noise can lift the estimate for a near-certain sentence above a probability of 1.
+        scores[worded] += np.minimum(log_sums - np.log(self.samples), 0)
         return scores
 
     def draw(self, count: int, length: int | None, rng: np.random.Generator) -> Sentences:

@@ -92,8 +92,9 @@ def test_samples_follow_the_probabilities(length):
     drawn = Counter(model.sample(30_000, length=length))
     common = expected > 10
     found, expected = np.array([drawn[s] for s in sentences])[common], expected[common]
-    rest = 30_000 - found.sum(), 30_000 - expected.sum()
-    assert chisquare([*found, rest[0]], [*expected, rest[1]]).pvalue > 0.001
+    if (rest := 30_000 - expected.sum()) > 1e-3:
+        found, expected = [*found, 30_000 - found.sum()], [*expected, rest]
+    assert chisquare(found, expected).pvalue > 0.001
 
 
 def test_a_quarter_of_a_million_types():
