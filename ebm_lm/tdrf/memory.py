@@ -6,18 +6,20 @@ from ebm_lm.errors import InputError
 from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.templates import Template
 from ebm_lm.text.sentences import Sentences
-from ebm_lm.threads import local_processes
+from ebm_lm.threads import local_processes, thread_count
 
-# Bytes at the peak, which is in joint SA. Fitted to runs on a million words.
-_FOR_A_FEATURE = 170
-_FOR_A_SLOT = 50
-_FOR_A_WORD = 150
+# Bytes at the peak, beyond what is in use already. Fitted to runs on 0.9 and 12.5 million words.
+_FOR_A_FEATURE = 115
+_FOR_A_FEATURE_AND_THREAD = 6
+_FOR_A_SLOT = 30
+_FOR_A_WORD = 50
 _CUTOFFS = (2, 3, 5, 10, 30)
 
 
 def peak_bytes(features: Features, text: Sentences) -> int:
     slots = sum(columns.size for columns in features.instances)
-    return _FOR_A_FEATURE * features.size + _FOR_A_SLOT * slots + _FOR_A_WORD * len(text.tokens)
+    each = _FOR_A_FEATURE + _FOR_A_FEATURE_AND_THREAD * thread_count()
+    return each * features.size + _FOR_A_SLOT * slots + _FOR_A_WORD * len(text.tokens)
 
 
 def check_memory(features: Features, text: Sentences) -> None:
