@@ -21,6 +21,7 @@ from ebm_lm.errors import InputError, require
 
 FORMAT_VERSION = 1
 _DTYPES = {f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iuf" for size in (1, 2, 4, 8)}
+_MALFORMED = OSError, ValueError, TypeError, LookupError, OverflowError, safetensors.SafetensorError
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -103,7 +104,7 @@ def reporting_damage(folder: Path, name: str) -> Iterator[None]:
     """Turn whatever a malformed record raises into one message."""
     try:
         yield
-    except (OSError, ValueError, TypeError, LookupError, safetensors.SafetensorError) as error:
+    except _MALFORMED as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise InputError(
             f"{folder}: the {name} is damaged ({cause}). Copy it again, or train it anew."

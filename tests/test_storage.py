@@ -96,6 +96,14 @@ def test_a_strangers_model_is_checked_on_load(kind, tmp_path):
     assert sum(try_tampered(kind, seed, tmp_path) for seed in range(40)) >= 12
 
 
+def test_an_infinite_number_in_the_metadata_is_damage(tmp_path):
+    metadata, arrays = storage.read_record(FIXTURES / "format-1" / "tdrf", "model")
+    metadata["templates"][1][1] = np.inf
+    storage.write_record(tmp_path, "model", metadata, arrays)
+    with pytest.raises(ebm_lm.InputError, match="damaged"):
+        ebm_lm.load(tmp_path)
+
+
 def test_a_full_disk_leaves_the_saved_model_whole(tmp_path, monkeypatch):
     def fill_disk(arrays, path):
         Path(path).write_bytes(b"half")
