@@ -1,11 +1,15 @@
 """Where and how torch computes: the device, the threads and the precision of products."""
 
 import os
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Literal
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
@@ -14,6 +18,7 @@ from ebm_lm.threads import thread_count
 Precision = Literal["auto", "bf16", "float32"]
 
 _IMPORTING_PROCESS = os.getpid()
+_FORK_PATIENCE = 0.5  # seconds
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()
 _ONEDNN_WORK = 2_000_000  # multiplications, below which its start-up costs more than it saves
 
@@ -37,9 +42,31 @@ def uses_bf16(precision: Precision, device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def _wait_for_other_threads() -> None:
+    deadline, own = time.monotonic() + _FORK_PATIENCE, threading.get_native_id()
+    while time.monotonic() < deadline:
+        with suppress(psutil.NoSuchProcess):  # a thread ended meanwhile, so look again
+            others = (each.id for each in psutil.Process().threads() if each.id != own)
+            if all(psutil.Process(other).status() == psutil.STATUS_SLEEPING for other in others):
+                return
+        time.sleep(0.001)
+
+
+@cache
+def _guard_forks() -> None:
+    """A thread that used MKL takes MKL's lock as it exits, after `join` has returned.
+
+    A child forked just then would wait for that lock for ever.
+    """
+    if psutil.LINUX:
+        os.register_at_fork(before=_wait_for_other_threads)
+
+
 @contextmanager
 def own_modes(*, gradients: bool = False) -> Iterator[None]:
     """Run torch on this package's threads and in float32, whatever modes the caller has set."""
+    if threading.current_thread() is not threading.main_thread():
+        _guard_forks()
     before = torch.get_num_threads()
     # A forked child would wait for ever on the OpenMP threads of its parent.
     torch.set_num_threads(thread_count() if os.getpid() == _IMPORTING_PROCESS else 1)

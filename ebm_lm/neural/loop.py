@@ -95,10 +95,10 @@ def optimise(
     batches = islice(_groups(train, tokens, seed), progress.step, None)
     team, forward = run.team, _shared_step(task, run.team)
 
-    log_prob, seen = 0.0, 0
+    log_prob, seen, sizes = 0.0, 0, train.lengths + 1
     for step in run.progress(range(progress.step, steps), "training", progress.step):
         members = next(batches)
-        size, own = _tokens(train.take(members)), members[team.share]
+        size, own = int(sizes[members].sum()), members[team.share]
         # A process that gets no sentence must still join the backward pass.
         sentences, counted = train.take(own if len(own) else members), len(own) > 0
         with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
