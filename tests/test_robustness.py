@@ -38,7 +38,8 @@ def test_odd_corpora_train_with_the_defaults(kind, corpus):
     )
     assert 0 > known > unknown > -np.inf
     assert 0 > empty > -np.inf
-    assert len(model.sample(3)) == 3
+    assert model.perplexity(ODD[corpus]).perplexity < len(model.vocabulary) + 1
+    assert np.isfinite(model.log_prob(model.sample(3))).sum() == 3
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
@@ -75,6 +76,7 @@ def test_scoring_works_from_threads_and_after_a_fork(kind):
     expected = score_valid(kind)
     with ThreadPoolExecutor(3) as threads:
         results = list(threads.map(score_valid, [kind] * 3))
+    # These threads are still exiting, and may hold a library's lock.
     with multiprocessing.get_context("fork").Pool(2) as pool:
         results += pool.map_async(score_valid, [kind] * 2).get(timeout=120)
     for result in results:

@@ -1,8 +1,6 @@
 """What the models that share the training loop must do, whatever their user does."""
 
 import json
-import multiprocessing
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -89,21 +87,6 @@ def test_divergence_leaves_the_last_checkpoint(tmp_path, monkeypatch):
     assert all(np.isfinite(array).all() for array in arrays.values())
 
 
-ODD = {
-    "four lines": ["the cat sat", "a dog ran off", "the dog sat", "die Größe zählt"],
-    "one word": ["hello"],
-    "all the same": ["a b c"] * 25,
-}
-
-
-@pytest.mark.parametrize("kind", ["rnn", "crf-ssm", "ssm"])
-@pytest.mark.parametrize("name", ODD)
-def test_odd_corpora_train_with_the_defaults(kind, name):
-    model = ebm_lm.fit(kind, ODD[name])
-    assert model.perplexity(ODD[name]).perplexity < len(model.vocabulary) + 1
-    assert np.isfinite(model.log_prob(["", "unseen words", *model.sample(5)])).all()
-
-
 @kinds
 def test_a_text_of_one_long_line_trains(kind):
     line = " ".join(TRAIN[:50])
@@ -126,26 +109,6 @@ def test_the_callers_torch_state_is_neither_used_nor_changed(kind, tmp_path):
     finally:
         torch.set_num_threads(threads)
     assert torch.equal(torch.get_rng_state(), random)
-
-
-def scores(kind):
-    return tiny_model(kind).log_prob(VALID)
-
-
-@kinds
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_threads_and_forked_children_score_as_their_parent(kind):
-    tiny_model(kind)
-    ebm_lm.set_threads(2)
-    try:
-        expected = scores(kind)
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            results = [pool.apply_async(scores, [kind]).get(timeout=120)]
-    finally:
-        ebm_lm.set_threads(None)
-    with ThreadPoolExecutor(3) as threads:
-        results += threads.map(scores, [kind] * 3)
-    np.testing.assert_allclose(results, [expected] * 4, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
