@@ -78,7 +78,7 @@ def sweep(
     scales = [first.new_zeros(len(first))]  # what each message has lost since the one before it
     for t, (features, gate) in enumerate(zip(chain.features.unbind(1), gates, strict=True)):
         if t == 0 or (precision == torch.bfloat16 and t % _BF16_SUMS == 0):
-            transfer = Transfer(chain.tables, precision or first.dtype)
+            transfer = Transfer(chain.tables, precision or first.dtype, len(first))
         outgoing, scale = transfer(features, messages[-1])
         if known is not None:
             given = known[:, t] != MASKED

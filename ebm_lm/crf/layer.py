@@ -47,8 +47,9 @@ class LowRankCrf(nn.Module):
         with self._no_autocast():
             potentials = self._chain(states, gates, lengths)
             self._check_words(words, potentials, lowest=0)
-            log_z, _ = chain.sweep(potentials, precision=precision)
-            return (chain.score(potentials, words) - log_z).to(self.bias.dtype)
+            # In this order, the sweep's memory is free before the score's gradients take theirs.
+            score = chain.score(potentials, words)
+            return (score - chain.sweep(potentials, precision=precision)[0]).to(self.bias.dtype)
 
     def log_z(
         self,

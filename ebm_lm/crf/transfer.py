@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ebm_lm.neural.compute import product
+from ebm_lm.neural.compute import add_product, product, repeated_factor
 
 FLOOR = 1e-11
 
@@ -38,33 +38,37 @@ def word_weights(tables: Tables, features: Tensor, incoming: Tensor, outgoing: T
     return weights
 
 
+class _Shared:
+    """What all positions use, outside autograd."""
+
+    def __init__(self, tables: Tables, rows: int) -> None:
+        self.tables = Tables(*(table.detach() for table in tables))
+        self.room = tables.unary.new_empty(2, len(tables.unary), rows)  # fresh pages are slow
+
+    @cached_property
+    def transposed(self) -> Tables:
+        return Tables(*(repeated_factor(table.T) for table in self.tables))
+
+
 class Transfer:
     """Passes (row, rank) log-messages through positions, with products in one precision."""
 
-    def __init__(self, tables: Tables, precision: torch.dtype) -> None:
-        self.tables = Tables(*(table.to(precision) for table in tables))
+    def __init__(self, tables: Tables, precision: torch.dtype, rows: int) -> None:
+        self._tables = [table.to(precision) for table in tables]
+        self._shared = _Shared(Tables(*self._tables), rows)
 
     def __call__(self, features: Tensor, message: Tensor) -> tuple[Tensor, Tensor]:
         """Return the outgoing log-message less a constant for each row, and that constant."""
-        return _Position.apply(self, features, message, *self.tables)
-
-    # A product would copy a transposed first factor at every position.
-    @cached_property
-    def left_transposed(self) -> Tensor:
-        return self.tables.left.detach().T.contiguous()
-
-    @cached_property
-    def right_transposed(self) -> Tensor:
-        return self.tables.right.detach().T.contiguous()
-
-    @cached_property
-    def unary_transposed(self) -> Tensor:
-        return self.tables.unary.detach().T.contiguous()
+        arguments = self._shared, features, message, *self._tables
+        outgoing, scale, *self._tables = _Position.apply(*arguments)
+        return outgoing, scale
 
 
-def _unary_weights(unary: Tensor, bits: Tensor, top: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def _unary_weights(
+    shared: _Shared, bits: Tensor, top: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Return 2^(logit - top) as (word, row), and `top`, which is each row's largest logit."""
-    logits = product(unary, bits.T)
+    logits = product(shared.tables.unary, bits.T, shared.room[0])
     # Several words side by side fill the vector registers, however few the rows are.
     abreast = min(_VECTOR_WIDTH, len(logits))
     body, rest = logits.tensor_split([len(logits) // abreast * abreast])
@@ -77,40 +81,47 @@ def _unary_weights(unary: Tensor, bits: Tensor, top: Tensor | None = None) -> tu
 
 
 class _Position(torch.autograd.Function):
-    """Keeps nothing of the vocabulary's size for the backward pass, which computes it again.
+    """Keeps one (word, row) matrix for the backward pass, which computes the unary term again.
 
-    That costs a seventh product, but the work stays in cache and memory does not grow with length.
-    The large matrices are (word, row), so that each thread keeps its own words from step to step.
+    Words come first, so that each thread keeps its own from step to step. The tables pass through
+    to the next position, so that their gradients add up in place.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, transfer: Transfer, features: Tensor, message: Tensor, *tables: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        unary, _, right = tables
+        ctx: Any, shared: _Shared, features: Tensor, message: Tensor, *tables: Tensor
+    ) -> tuple[Tensor, ...]:
+        unary, _, right = shared.tables
         largest = message.amax(1, keepdim=True)
         bits, incoming = (features / _LOG_2).to(unary), (message - largest).exp_().to(unary)
-        weights, top = _unary_weights(unary, bits)
-        weights *= product(right, incoming.T)
-        outgoing = product(transfer.left_transposed, weights).T.to(message)
+        weights, top = _unary_weights(shared, bits)
+        room = None if any(ctx.needs_input_grad) else shared.room[1]
+        mass = product(right, incoming.T, room).mul_(weights)
+        outgoing = product(shared.transposed.left, mass).T.to(message)
         scale = largest[:, 0] + top.to(message) * _LOG_2
-        ctx.transfer = transfer
-        ctx.save_for_backward(bits, incoming, top, outgoing)
+        ctx.shared = shared
+        ctx.save_for_backward(bits, incoming, top, mass, outgoing)
         ctx.mark_non_differentiable(scale)
-        return outgoing.log(), scale
+        return outgoing.log(), scale, *tables
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, d_log_outgoing: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        bits, incoming, top, outgoing = ctx.saved_tensors
-        unary, left, right = ctx.transfer.tables
-        d_outgoing = (d_log_outgoing / outgoing).to(unary)
-        weights, _ = _unary_weights(unary, bits, top)
-        inflow = product(right, incoming.T)
-        d_inflow = product(left, d_outgoing.T).mul_(weights)
-        d_left = product(weights.mul_(inflow), d_outgoing)
-        d_right = product(d_inflow, incoming)
-        d_message = product(ctx.transfer.right_transposed, d_inflow).T.to(outgoing) * incoming
-        d_logits = d_inflow.mul_(inflow)
-        d_features = product(ctx.transfer.unary_transposed, d_logits).T.to(outgoing)
-        return None, d_features, d_message, product(d_logits, bits * _LOG_2), d_left, d_right
+    def backward(
+        ctx: Any,
+        d_log_outgoing: Tensor,
+        _: Tensor,
+        d_unary: Tensor,
+        d_left: Tensor,
+        d_right: Tensor,
+    ) -> tuple[Tensor | None, ...]:
+        shared, (bits, incoming, top, mass, outgoing) = ctx.shared, ctx.saved_tensors
+        d_outgoing = (d_log_outgoing / outgoing).to(bits)
+        d_mass = product(shared.tables.left, d_outgoing.T, shared.room[1])
+        d_inflow = _unary_weights(shared, bits, top)[0].mul_(d_mass)
+        add_product(d_right, d_inflow, incoming)
+        d_message = product(shared.transposed.right, d_inflow).T.to(outgoing) * incoming
+        add_product(d_left, mass, d_outgoing)
+        d_logits = d_mass.mul_(mass)
+        add_product(d_unary, d_logits, bits * _LOG_2)
+        d_features = product(shared.transposed.unary, d_logits).T.to(outgoing)
+        return None, d_features, d_message, d_unary, d_left, d_right

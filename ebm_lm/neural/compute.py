@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 import psutil
 import torch
+from llvmlite.binding import get_host_cpu_name
 from torch import Tensor
 
 from ebm_lm.threads import thread_count
@@ -19,7 +20,8 @@ Precision = Literal["auto", "bf16", "float32"]
 
 _IMPORTING_PROCESS = os.getpid()
 _FORK_PATIENCE = 0.5  # seconds
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()
+# torch gives float32 products to MKL, which on AMD's Zen can run at half the speed of oneDNN.
+_PREFERS_ONEDNN = torch.backends.mkldnn.is_available() and get_host_cpu_name().startswith("znver")
 _ONEDNN_WORK = 2_000_000  # multiplications, below which its start-up costs more than it saves
 
 # Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then it returns
@@ -82,15 +84,29 @@ def own_modes(*, gradients: bool = False) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def product(first: Tensor, second: Tensor) -> Tensor:
-    """`first @ second` for matrices, outside autograd.
+def repeated_factor(matrix: Tensor) -> Tensor:
+    """`matrix` as the first factor of many products, each of which oneDNN would copy it for."""
+    return matrix.contiguous() if _PREFERS_ONEDNN or matrix.dtype == torch.bfloat16 else matrix
 
-    torch gives float32 to MKL, which on AMD processors runs at half the speed of oneDNN.
-    """
+
+def _suits_onednn(first: Tensor, second: Tensor) -> bool:
     large = first.numel() * second.shape[1] > _ONEDNN_WORK
-    if _HAS_ONEDNN and large and first.is_cpu and first.dtype == torch.float32:
+    return _PREFERS_ONEDNN and large and first.is_cpu and first.dtype == torch.float32
+
+
+def product(first: Tensor, second: Tensor, room: Tensor | None = None) -> Tensor:
+    """`first @ second` for matrices, outside autograd. The result may be put in `room`."""
+    if _suits_onednn(first, second):
         return torch.ops.mkldnn._linear_pointwise(first, second.T, None, "none", [], "")
-    return first @ second
+    return torch.mm(first, second, out=room)
+
+
+def add_product(total: Tensor, first: Tensor, second: Tensor) -> None:
+    """`total += first @ second`, likewise."""
+    if _suits_onednn(first, second):
+        total += product(first, second)
+    else:
+        total.addmm_(first, second)
 
 
 def draw_index(weights: Tensor, rng: np.random.Generator) -> Tensor:

@@ -9,6 +9,7 @@ from scipy.stats import chisquare
 
 from ebm_lm import InputError
 from ebm_lm.crf.layer import MASKED, LowRankCrf
+from ebm_lm.neural import compute
 
 WORDS, FEATURES, RANK = 4, 2, 3  # unequal, so that a transposed table cannot pass
 LENGTHS = [3, 0, 1, 4, 2]
@@ -139,7 +140,10 @@ def test_float32_equals_enumeration(full, scale):
 
 @forms
 @pytest.mark.parametrize(("bf16", "tolerance"), [(False, 1e-4), (True, 0.03)])
-def test_fast_products_agree_with_float64_on_a_larger_vocabulary(full, bf16, tolerance):
+@pytest.mark.parametrize("onednn", [False, True])
+def test_fast_products_agree_with_float64(full, bf16, tolerance, onednn, monkeypatch):
+    monkeypatch.setattr(compute, "_PREFERS_ONEDNN", onednn and torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(compute, "_ONEDNN_WORK", 0)
     layer, states, gates, lengths = problem(full, 1.0, [5, 3] * 8, words=700)
     leaves = [states, gates, *layer.parameters()]
     exact = layer.log_z(states, gates, lengths)
