@@ -67,7 +67,6 @@ def size(model):
 def main():
     parser = common.make_parser(__doc__)
     parser.add_argument("--wsj", type=Path, help="holds 1000best.* and transcript.txt")
-    parser.add_argument("--skip", nargs="+", choices=ROWS, default=[], metavar="ROW")
     options = common.parse(parser)
     if options.wsj:
         lists = {"WSJ'92": read_nbest(options.wsj, options.wsj / "transcript.txt")}
@@ -76,8 +75,6 @@ def main():
         lists = {name: read_nbest(folder / name, folder / name / "ref.txt.gz") for name in TUNED_ON}
     rows = []
     for row, (_, name, _) in ROWS.items():
-        if row in options.skip:
-            continue
         model = poster_model(options, "ptb", row)
         result = model.perplexity(options.data / "ptb" / "test.txt.gz")
         report = json.loads((options.models / f"ptb-{name}" / "report.json").read_text())

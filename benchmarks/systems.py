@@ -17,6 +17,7 @@ _TRAINED = {
     "KN5": ("ngram", "ngram", {}),
     "RNN": ("rnn", "rnn", {}),
     "TDRF": ("tdrf", "tdrf", {}),
+    "TDRF-best": ("tdrf", "tdrf-best", {"config": "tdrf-best"}),
 }
 _PRETRAINED = {"distilgpt2": "hf:distilbert/distilgpt2:bf16"}
 

@@ -115,6 +115,14 @@ def test_the_unknown_word_is_always_in_the_training_text(text):
     assert 1 <= (result.train_with_unknown().tokens == result.vocabulary.unknown).sum() <= 8
 
 
+def test_the_unknown_word_takes_no_words_only_place():
+    result = prepared([f"a b c once{n} twice{n // 2}" for n in range(200)])
+    counts = np.bincount(result.train_with_unknown().tokens, minlength=len(result.vocabulary))
+    assert counts[result.vocabulary.unknown] == 10
+    assert counts.min() == 1
+    assert counts[result.vocabulary.ids["a"]] == 200
+
+
 def test_held_out_text_is_not_trained_on():
     result = prepare([f"w{n}" for n in range(100)], None, VocabularySettings(), needs_valid=True)
     assert (result.train.size, result.valid.size, result.count_in_train(result.valid)) == (95, 5, 0)

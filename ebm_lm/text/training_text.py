@@ -40,19 +40,22 @@ class TrainingText:
     def train_with_unknown(self) -> Sentences:
         """The training text, with the unknown word in it, so that its probability is trained.
 
-        If the text has none, it takes the place of every other word that occurs once, since those
-        behave most like new words, up to 1% of the text. Failing that it gets a line of its own.
+        If the text has none, it gets as many places as there are words that occur once, which is
+        how often new words will come, up to 1% of the text. It takes one from each of the rarest
+        words that have one to spare. Failing that it gets a line of its own.
         """
         tokens, unknown = self.train.tokens, self.vocabulary.unknown
         counts = np.bincount(tokens, minlength=len(self.vocabulary))
         if counts[unknown]:
             return self.train
-        once = np.flatnonzero(counts[tokens] == 1)
-        wanted = min(len(once) // 2, len(tokens) // 100)
+        repeated = np.flatnonzero(counts > 1)
+        wanted = min(np.count_nonzero(counts == 1), len(tokens) // 100, len(repeated))
         if not wanted:
             return Sentences.join([self.train, Sentences.from_lengths([unknown], [1])])
-        tokens = tokens.copy()
-        tokens[once[np.arange(wanted) * len(once) // wanted]] = unknown
+        rarest = repeated[np.argsort(counts[repeated], kind="stable")[:wanted]]
+        last, tokens = np.zeros_like(counts), tokens.copy()
+        np.maximum.at(last, tokens, np.arange(len(tokens)))
+        tokens[last[rarest]] = unknown
         return Sentences(tokens, self.train.offsets)
 
 
