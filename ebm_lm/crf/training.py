@@ -22,6 +22,8 @@ from ebm_lm.text.vocabulary import Vocabulary
 
 _FIRST_KL_WEIGHT = 0.5
 
+_MANY_WORDS = 20_000
+
 log = logging.getLogger(__name__)
 
 
@@ -29,6 +31,8 @@ log = logging.getLogger(__name__)
 def train(text: TrainingText, settings: SsmSettings, run: Run) -> CrfSsm:
     sentences, words, training = text.train_with_unknown(), len(text.vocabulary), settings.training
     pairs = settings.pairs if isinstance(settings, CrfSsmSettings) else None
+    if words > _MANY_WORDS:
+        log.info("Time grows with the vocabulary. To train faster, set vocabulary.max_size=15000.")
     rng = np.random.default_rng(settings.seed)
     network = weights.fresh(lambda: CrfSsmNetwork(words, settings.latent, pairs), rng)
     counts = np.bincount(sentences.tokens, minlength=words) + 0.5
