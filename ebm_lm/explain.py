@@ -49,8 +49,9 @@ def _sentence_text(result: dict[str, Any]) -> str:
     templates = [[pattern, f"{share:+.2f}"] for pattern, share in result["templates"].items()]
     return "\n\n".join(
         [
-            "log_prob {log_prob:.2f} = the shares {length_term:+.2f} for length".format_map(result),
-            format_table(["word", "share", "p(word | rest)", "likeliest"], words),
+            f"log_prob {result['log_prob']:.2f} is the sum of the shares, "
+            f"and {result['length_term']:+.2f} for the length.",
+            format_table(["word", "share", "p given the rest", "likeliest"], words),
             format_table(["template", "share"], templates),
         ]
     )
