@@ -22,6 +22,7 @@ from tests.tiny import QUICK, TRAIN, VALID, tiny_model
 
 ODD = {
     "four lines": ["the cat sat", "a dog ran away", "the dog sat down", "birds sing"],
+    "not ASCII": ["the cat sat", "a dog ran off", "the dog sat", "die Größe zählt"],
     "one word": ["hello"],
     "every line the same": ["to be or not to be"] * 40,
     "no singletons": ["a b c", "c b a", "b b"] * 3,
@@ -72,7 +73,9 @@ def score_valid(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_scoring_works_from_threads_and_after_a_fork(kind):
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_scoring_works_from_threads_and_after_a_fork(kind, monkeypatch):
+    monkeypatch.setattr("ebm_lm.threads._limit", 2)  # the parent must have worker threads to lose
     expected = score_valid(kind)
     with ThreadPoolExecutor(3) as threads:
         results = list(threads.map(score_valid, [kind] * 3))
