@@ -6,6 +6,7 @@ With --training, train on the captions in bf16 and in float32 instead, and compa
 
 import argparse
 import json
+import tracemalloc
 from collections.abc import Callable
 from itertools import accumulate
 
@@ -19,7 +20,7 @@ from ebm_lm.neural.compute import choose_device, own_modes, uses_bf16
 
 STATES = 16
 # (words, rank, sentences, length). The first is the paper's size.
-SIZES = [(15_000, 100, 128, 10), (15_000, 100, 16, 80), (1_000, 32, 32, 10)]
+SIZES = [(15_000, 100, 128, 10), (15_000, 100, 16, 80), (50_000, 100, 128, 10), (1_000, 32, 32, 10)]
 
 
 def plain_log_prob(layer: LowRankCrf, words: Tensor, states: Tensor, gates: Tensor) -> Tensor:
@@ -39,16 +40,20 @@ def plain_log_prob(layer: LowRankCrf, words: Tensor, states: Tensor, gates: Tens
 
 
 def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
-    """The most that tensors made by `work` hold at one time."""
+    """The most that tensors made by `work` hold at one time, plus the most that its arrays do."""
     if device.type == "cuda":
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
         work()
         return torch.cuda.max_memory_allocated() - before
+    tracemalloc.start()
+    work()
+    arrays = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
         work()
     events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
-    return max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
+    return arrays + max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
 
 
 def compare(size: tuple[int, int, int, int], device: torch.device) -> list[list[str]]:

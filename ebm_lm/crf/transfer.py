@@ -14,12 +14,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ebm_lm.crf.tiles import Tiled
 from ebm_lm.neural.compute import add_product, product, repeated_factor
 
 FLOOR = 1e-11
 
 _LOG_2 = math.log(2)  # logits are taken to bits, since exp2 is several times faster than exp
 _VECTOR_WIDTH = 64
+# Tiles pay once a (word, row) matrix outgrows the cache, and the rows fill the vector registers.
+_TILED_ENTRIES, _TILED_ROWS = 1_500_000, 32
 
 
 class Tables(NamedTuple):
@@ -38,16 +41,53 @@ def word_weights(tables: Tables, features: Tensor, incoming: Tensor, outgoing: T
     return weights
 
 
-class _Shared:
-    """What all positions use, outside autograd."""
+class Whole:
+    """The sums as torch products over the whole vocabulary, on any device and in any precision.
 
-    def __init__(self, tables: Tables, rows: int) -> None:
+    `bits` is the features over log 2, and `top` each row's largest logit in bits. Matrices have
+    words first, so that each thread keeps its own from step to step.
+    """
+
+    def __init__(self, tables: list[Tensor], rows: int) -> None:
         self.tables = Tables(*(table.detach() for table in tables))
-        self.room = tables.unary.new_empty(2, len(tables.unary), rows)  # fresh pages are slow
+        self.room = tables[0].new_empty(2, len(tables[0]), rows)  # fresh pages are slow
 
     @cached_property
     def transposed(self) -> Tables:
         return Tables(*(repeated_factor(table.T) for table in self.tables))
+
+    def forward(self, bits: Tensor, incoming: Tensor, keep: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the sums over 2^top, `top`, and what `backward` needs if it is to be kept."""
+        weights, top = self._unary_weights(bits)
+        mass = product(self.tables.right, incoming.T, None if keep else self.room[1])
+        return product(self.transposed.left, mass.mul_(weights)).T, top, mass
+
+    def backward(
+        self, inputs: tuple[Tensor, ...], top: Tensor, mass: Tensor, d_tables: list[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Add to `d_tables`. Return the gradients of the features and of `incoming`."""
+        (bits, d_outgoing, incoming), (d_unary, d_left, d_right) = inputs, d_tables
+        d_mass = product(self.tables.left, d_outgoing.T, self.room[1])
+        d_inflow = self._unary_weights(bits, top)[0].mul_(d_mass)
+        add_product(d_right, d_inflow, incoming)
+        d_incoming = product(self.transposed.right, d_inflow)
+        add_product(d_left, mass, d_outgoing)
+        d_logits = d_mass.mul_(mass)
+        add_product(d_unary, d_logits, bits * _LOG_2)
+        return product(self.transposed.unary, d_logits).T, d_incoming.T
+
+    def _unary_weights(self, bits: Tensor, top: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return 2^(logit - top) as (word, row), and `top`."""
+        logits = product(self.tables.unary, bits.T, self.room[0])
+        # Several words side by side fill the vector registers, however few the rows are.
+        abreast = min(_VECTOR_WIDTH, len(logits))
+        body, rest = logits.tensor_split([len(logits) // abreast * abreast])
+        body = body.view(len(logits) // abreast, abreast * len(bits))
+        if top is None:
+            top = torch.cat([body.amax(0).view(abreast, len(bits)), rest]).amax(0)
+        body -= top.repeat(abreast)
+        rest -= top
+        return logits.exp2_(), top
 
 
 class Transfer:
@@ -55,73 +95,42 @@ class Transfer:
 
     def __init__(self, tables: Tables, precision: torch.dtype, rows: int) -> None:
         self._tables = [table.to(precision) for table in tables]
-        self._shared = _Shared(Tables(*self._tables), rows)
+        large = rows >= _TILED_ROWS and rows * len(tables.unary) >= _TILED_ENTRIES
+        tiled = large and tables.unary.is_cpu and precision == torch.float32
+        self._sums = (Tiled if tiled else Whole)(self._tables, rows)
 
     def __call__(self, features: Tensor, message: Tensor) -> tuple[Tensor, Tensor]:
         """Return the outgoing log-message less a constant for each row, and that constant."""
-        arguments = self._shared, features, message, *self._tables
+        arguments = self._sums, features, message, *self._tables
         outgoing, scale, *self._tables = _Position.apply(*arguments)
         return outgoing, scale
 
 
-def _unary_weights(
-    shared: _Shared, bits: Tensor, top: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """Return 2^(logit - top) as (word, row), and `top`, which is each row's largest logit."""
-    logits = product(shared.tables.unary, bits.T, shared.room[0])
-    # Several words side by side fill the vector registers, however few the rows are.
-    abreast = min(_VECTOR_WIDTH, len(logits))
-    body, rest = logits.tensor_split([len(logits) // abreast * abreast])
-    body = body.view(len(logits) // abreast, abreast * len(bits))
-    if top is None:
-        top = torch.cat([body.amax(0).view(abreast, len(bits)), rest]).amax(0)
-    body -= top.repeat(abreast)
-    rest -= top
-    return logits.exp2_(), top
-
-
 class _Position(torch.autograd.Function):
-    """Keeps one (word, row) matrix for the backward pass, which computes the unary term again.
-
-    Words come first, so that each thread keeps its own from step to step. The tables pass through
-    to the next position, so that their gradients add up in place.
-    """
+    """The tables pass through to the next position, so that their gradients add up in place."""
 
     @staticmethod
     def forward(
-        ctx: Any, shared: _Shared, features: Tensor, message: Tensor, *tables: Tensor
+        ctx: Any, sums: Tiled | Whole, features: Tensor, message: Tensor, *tables: Tensor
     ) -> tuple[Tensor, ...]:
-        unary, _, right = shared.tables
         largest = message.amax(1, keepdim=True)
-        bits, incoming = (features / _LOG_2).to(unary), (message - largest).exp_().to(unary)
-        weights, top = _unary_weights(shared, bits)
-        room = None if any(ctx.needs_input_grad) else shared.room[1]
-        mass = product(right, incoming.T, room).mul_(weights)
-        outgoing = product(shared.transposed.left, mass).T.to(message)
-        scale = largest[:, 0] + top.to(message) * _LOG_2
-        ctx.shared = shared
-        ctx.save_for_backward(bits, incoming, top, mass, outgoing)
+        # Unlike exp and log, exp2 and xlogy leave torch's threads asleep, which would else spin on
+        # the cores that the tiles need.
+        incoming = ((message - largest) / _LOG_2).exp2_().to(tables[0])
+        bits = (features / _LOG_2).to(tables[0])
+        outgoing, top, kept = sums.forward(bits, incoming, any(ctx.needs_input_grad))
+        outgoing, scale = outgoing.to(message), largest[:, 0] + top.to(message) * _LOG_2
+        ctx.sums = sums
+        ctx.save_for_backward(bits, incoming, top, kept, outgoing)
         ctx.mark_non_differentiable(scale)
-        return outgoing.log(), scale, *tables
+        return torch.xlogy(1, outgoing), scale, *tables
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(
-        ctx: Any,
-        d_log_outgoing: Tensor,
-        _: Tensor,
-        d_unary: Tensor,
-        d_left: Tensor,
-        d_right: Tensor,
+        ctx: Any, d_log_outgoing: Tensor, _: Tensor, *d_tables: Tensor
     ) -> tuple[Tensor | None, ...]:
-        shared, (bits, incoming, top, mass, outgoing) = ctx.shared, ctx.saved_tensors
-        d_outgoing = (d_log_outgoing / outgoing).to(bits)
-        d_mass = product(shared.tables.left, d_outgoing.T, shared.room[1])
-        d_inflow = _unary_weights(shared, bits, top)[0].mul_(d_mass)
-        add_product(d_right, d_inflow, incoming)
-        d_message = product(shared.transposed.right, d_inflow).T.to(outgoing) * incoming
-        add_product(d_left, mass, d_outgoing)
-        d_logits = d_mass.mul_(mass)
-        add_product(d_unary, d_logits, bits * _LOG_2)
-        d_features = product(shared.transposed.unary, d_logits).T.to(outgoing)
-        return None, d_features, d_message, d_unary, d_left, d_right
+        bits, incoming, top, kept, outgoing = ctx.saved_tensors
+        inputs = bits, (d_log_outgoing / outgoing).to(bits), incoming
+        d_features, d_incoming = ctx.sums.backward(inputs, top, kept, list(d_tables))
+        return None, d_features.to(outgoing), d_incoming.to(outgoing) * incoming, *d_tables

@@ -8,6 +8,7 @@ import torch
 from scipy.stats import chisquare
 
 from ebm_lm import InputError
+from ebm_lm.crf import transfer
 from ebm_lm.crf.layer import MASKED, LowRankCrf
 from ebm_lm.neural import compute
 
@@ -18,18 +19,27 @@ forms = pytest.mark.parametrize("full", [False, True], ids=["diagonal", "full"])
 scales = pytest.mark.parametrize("scale", [1.0, 1000.0])  # exp(1000) overflows even float64
 
 
-def problem(full, scale, lengths=LENGTHS, words=WORDS):
+@pytest.fixture(params=["whole", "tiled"])
+def either_way(request, monkeypatch):
+    """Small problems take the path of large ones too, with a thread for each range of words."""
+    if request.param == "tiled":
+        monkeypatch.setattr(transfer, "_TILED_ENTRIES", 0)
+        monkeypatch.setattr(transfer, "_TILED_ROWS", 0)
+        monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+
+
+def problem(full, scale, lengths=LENGTHS, words=WORDS, features=FEATURES, rank=RANK):
     rng = torch.Generator().manual_seed(0)
 
     def normal(*shape):
         return torch.randn(shape, generator=rng, dtype=torch.float64)
 
-    layer = LowRankCrf(words, FEATURES, RANK).double()
+    layer = LowRankCrf(words, features, rank).double()
     for parameter in layer.parameters():
         parameter.data = scale * normal(*parameter.shape)
     rows, time = len(lengths), max(lengths)
-    states = normal(rows, time, FEATURES).requires_grad_()
-    gates = (scale * normal(rows, time + 1, *[RANK] * (1 + full))).requires_grad_()
+    states = normal(rows, time, features).requires_grad_()
+    gates = (scale * normal(rows, time + 1, *[rank] * (1 + full))).requires_grad_()
     return layer, states, gates, torch.tensor(lengths)
 
 
@@ -130,7 +140,7 @@ def test_sample_frequencies_equal_enumeration(full, scale, known):
 
 @forms
 @pytest.mark.parametrize("scale", [1.0, 100.0])  # exp(100) overflows float32
-def test_float32_equals_enumeration(full, scale):
+def test_float32_equals_enumeration(full, scale, either_way):
     layer, states, gates, lengths = problem(full, scale)
     with torch.no_grad():
         expected = [scores.logsumexp(0) for _, scores in enumerated(layer, states, gates, lengths)]
@@ -144,7 +154,24 @@ def test_float32_equals_enumeration(full, scale):
 def test_fast_products_agree_with_float64(full, bf16, tolerance, onednn, monkeypatch):
     monkeypatch.setattr(compute, "_PREFERS_ONEDNN", onednn and torch.backends.mkldnn.is_available())
     monkeypatch.setattr(compute, "_ONEDNN_WORK", 0)
-    layer, states, gates, lengths = problem(full, 1.0, [5, 3] * 8, words=700)
+    agrees_with_float64(*problem(full, 1.0, [5, 3] * 8, words=700), bf16, tolerance)
+
+
+@pytest.mark.parametrize(
+    ("rows", "words", "features", "rank"),
+    [(1, 2, 1, 2), (17, 290, 16, 100), (40, 5, 70, 7), (64, 97, 15, 32), (140, 700, 2, 45)],
+)
+def test_ragged_tiles_agree_with_float64(rows, words, features, rank, either_way):
+    agrees_with_float64(*problem(False, 1.0, [3] * rows, words, features, rank))
+
+
+def test_a_nan_is_passed_on(either_way):
+    layer, *inputs = problem(False, 1.0)
+    layer.bias.data[2] = torch.nan
+    assert layer.float().log_z(*inputs).isnan().tolist() == [length > 0 for length in LENGTHS]
+
+
+def agrees_with_float64(layer, states, gates, lengths, bf16=False, tolerance=1e-4):
     leaves = [states, gates, *layer.parameters()]
     exact = layer.log_z(states, gates, lengths)
     expected = [exact, *torch.autograd.grad(exact.sum(), leaves)]
@@ -179,7 +206,7 @@ def test_padding_is_ignored_whatever_it_holds(full):
     assert all(leaf.grad.isfinite().all() for leaf in [states, gates, *layer.parameters()])
 
 
-def test_five_thousand_words_stay_finite_and_accurate_in_float32():
+def test_five_thousand_words_stay_finite_and_accurate_in_float32(either_way):
     layer, states, gates, _ = problem(False, 30.0, [5000])
     words = torch.arange(5000)[None] % WORDS
     with torch.no_grad():
