@@ -7,8 +7,8 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
-from numpy.typing import NDArray
+from numba.extending import intrinsic, register_jitable
+from numpy.typing import DTypeLike, NDArray
 
 # Enough for LLVM to vectorise a sum. Full fastmath would assume infinities and NaNs away.
 _VECTOR_MATH = {"reassoc", "nsz", "contract"}
@@ -37,10 +37,11 @@ def inner(function: Callable[..., Any]) -> Callable[..., Any]:
     return _compile(function, _nrt=False, forceinline=True, fastmath=_VECTOR_MATH)
 
 
-def aligned_zeros(size: int, dtype: type) -> NDArray[Any]:
-    """Zeros that start on a cache line."""
+@register_jitable
+def aligned_zeros(size: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Zeros that start on a cache line. Kernels can call this too."""
     raw: NDArray[Any] = np.zeros(size + 64, dtype)
-    return raw[-raw.ctypes.data % 64 // raw.itemsize :][:size]
+    return raw[-np.int64(raw.ctypes.data) % 64 // raw.itemsize :][:size]
 
 
 @intrinsic

@@ -35,7 +35,7 @@ def _padded(matrix: Matrix) -> Matrix:
     """Rows of whole vectors. An odd number of them spreads a column over the cache's sets."""
     height, width = matrix.shape
     stride = (-(-width // LANES) | 1) * LANES
-    result = aligned_zeros(height * stride, np.float32).reshape(height, stride)
+    result = _zeros(height, stride)
     result[:, :width] = matrix
     return result
 
@@ -123,10 +123,7 @@ def _weigh_back(mass: Floats, logits: Floats, d_mass: Floats) -> None:
 
 @kernel
 def _zeros(height: int, width: int) -> Matrix:
-    """Zeros that start on a cache line."""
-    raw = np.zeros(height * width + LANES, np.float32)
-    skipped = -np.int64(raw.ctypes.data) % 64 // 4
-    return raw[skipped : skipped + height * width].reshape(height, width)
+    return aligned_zeros(height * width, np.float32).reshape(height, width)
 
 
 @kernel

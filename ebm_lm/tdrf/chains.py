@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ebm_lm.compiled import inner, kernel
 from ebm_lm.tdrf.conditional import Work, choose, mass_of, run_conditionals, weigh
 from ebm_lm.tdrf.features import Features
+from ebm_lm.tdrf.gibbs import Places, redraw
 from ebm_lm.tdrf.index import Index, Weights, score_at
 from ebm_lm.tdrf.lists import Lists, cache_order
 from ebm_lm.tdrf.table import Row
@@ -75,30 +76,15 @@ def sweep(lists: Lists, chains: Chains, rng: np.random.Generator, share: float =
     owners = np.repeat(np.arange(len(rows)), lengths)
     positions = 1 + np.arange(len(owners)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     phases = np.where(rng.random(len(owners)) < share, positions % (lists.reach + 1), -1)
+    index = Index(lists.probes, lists.table, lists.symbols, lists.reach)
     for phase in range(lists.reach + 1):
         chain, at = owners[phases == phase], positions[phases == phase]
         order = cache_order(lists, rows[chain, at - 1], rows[chain, at + 1])
-        arguments = Chains(rows, lengths), chain[order], at[order], rng.random(len(order))
-        run_conditionals(_redraw, len(order), lists, *arguments, grain=64)
+        chain, at = chain[order], at[order]
+        seeds = rng.integers(1 << 64, size=len(order), dtype=np.uint64)
+        places = Places(chain * rows.shape[1] + at, at, lengths[chain] + 1 - at, seeds)
+        run_conditionals(redraw, len(order), lists, index, places, rows.ravel(), grain=64)
     return Chains(rows, lengths)
-
-
-@kernel
-def _redraw(
-    start: int,
-    stop: int,
-    lists: Lists,
-    work: Work,
-    chains: Chains,
-    owners: NDArray[np.int64],
-    positions: NDArray[np.int64],
-    uniforms: NDArray[np.float64],
-) -> None:
-    """In place, yet safe to repeat, since no draw reads a word that this phase writes."""
-    for i in range(start, stop):
-        row = chains.rows[owners[i], : chains.lengths[owners[i]] + 2]
-        total, _ = weigh(lists, work, row, positions[i])
-        row[positions[i]] = choose(lists, work, uniforms[i] * total)
 
 
 def jump(

@@ -1,4 +1,4 @@
-"""The one hot kernel: the distribution of one word, over the whole vocabulary, given the others.
+"""The distribution of one word, over the whole vocabulary, given the others.
 
 A candidate's mass is the product of exp(weight) over the features that it would complete. If the
 row stops at the open position, only features that end there count: the next-word distribution.
@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from ebm_lm.compiled import aligned_zeros, inner, prefetch
 from ebm_lm.errors import DivergedError
-from ebm_lm.tdrf.lists import LANES, SIZE_BITS, TILE, TILE_BLOCKS, Lists
+from ebm_lm.tdrf.blocks import LANES, block_total, sum_blocks
+from ebm_lm.tdrf.cells import TILE, TILE_BLOCKS
+from ebm_lm.tdrf.lists import SIZE_BITS, SIZE_MASK, Lists
 from ebm_lm.tdrf.table import Row, find, start_probes
 from ebm_lm.tdrf.templates import CLASS
 from ebm_lm.threads import run_ranges
@@ -126,28 +128,10 @@ def _multiply_by_class(
 
 
 @inner
-def _sum_tile(cells: Floats, blocks: Floats) -> None:
-    """Multiply each block's class factor, which `blocks` holds, by the sum of its lanes."""
-    for block in range(TILE_BLOCKS):
-        total = cells[block]
-        for lane in range(1, LANES):
-            total += cells[lane * TILE_BLOCKS + block]
-        blocks[block] *= total
-
-
-@inner
-def _sum(values: Floats) -> float:
-    total = values.dtype.type(0)
-    for i in range(len(values)):
-        total += values[i]
-    return total  # type: ignore[return-value]
-
-
-@inner
 def _find_lists(lists: Lists, work: Work) -> None:
     for probe in range(len(work.keys)):
         value = np.int64(lists.table[find(lists.table, work.keys[probe]), 1])
-        first, size = value >> SIZE_BITS, value & ((1 << SIZE_BITS) - 1)
+        first, size = value >> SIZE_BITS, value & SIZE_MASK
         work.found[probe, 0], work.found[probe, 1] = first, size
         if size < len(lists.cells.word):
             for ahead in range(first, first + min(int(size), FETCHED), 16):
@@ -201,15 +185,15 @@ def weigh(lists: Lists, work: Work, row: Row, position: int) -> tuple[float, flo
         for at in range(0, words, TILE):
             _multiply_by_class(cells[at:], cells, class_cell[at:], work.gathered)
 
+    for block in range(0, len(work.blocks), LANES):
+        sum_blocks(work.blocks, block, cells, block * LANES)
     for block in range(len(work.blocks)):
-        work.blocks[block] = cells[lists.cells.block_class[block]]
-    for tile in range(len(work.tiles)):
-        _sum_tile(cells[tile * TILE :], work.blocks[tile * TILE_BLOCKS :])
+        work.blocks[block] *= cells[lists.cells.block_class[block]]
     end = float(work.blocks[lists.cells.end_block])
     work.blocks[lists.cells.end_block] = 0
     total = 0.0
     for tile in range(len(work.tiles)):
-        work.tiles[tile] = _sum(work.blocks[tile * TILE_BLOCKS : (tile + 1) * TILE_BLOCKS])
+        work.tiles[tile] = block_total(work.blocks, tile * TILE_BLOCKS, TILE_BLOCKS)
         total += work.tiles[tile]
     if not (work.safe[0] < total < work.safe[1] and 0 < end < work.safe[1]):
         work.failed[0] = True
@@ -218,30 +202,31 @@ def weigh(lists: Lists, work: Work, row: Row, position: int) -> tuple[float, flo
 
 
 @inner
-def _pick(values: Floats, first: int, stride: int, count: int, target: float) -> tuple[int, float]:
+def pick(values: Floats, first: int, count: int, target: float) -> tuple[int, float]:
     """Return where the running sum passes `target`, and how far into that value it does.
 
     If rounding leaves the sum short, the last positive value is taken.
     """
     last = 0
     for i in range(count):
-        value = values[np.uint64(first + i * stride)]
+        value = values[np.uint64(first + i)]
         if target < value:
             return i, target
         if value > 0:
             last = i
         target -= value
-    return last, values[first + last * stride]
+    return last, values[first + last]
 
 
 @inner
 def choose(lists: Lists, work: Work, target: float) -> int:
     """Return the word at `target`, which is uniform from 0 to the total that `weigh` gave."""
-    tile, target = _pick(work.tiles, 0, 1, len(work.tiles), target)
-    block, target = _pick(work.blocks, tile * TILE_BLOCKS, 1, TILE_BLOCKS, target)
-    target /= work.cells[lists.cells.block_class[tile * TILE_BLOCKS + block]]
-    lane, _ = _pick(work.cells, tile * TILE + block, TILE_BLOCKS, LANES, target)
-    return max(0, lists.cells.word[tile * TILE + lane * TILE_BLOCKS + block])
+    tile, target = pick(work.tiles, 0, len(work.tiles), target)
+    block, target = pick(work.blocks, tile * TILE_BLOCKS, TILE_BLOCKS, target)
+    block += tile * TILE_BLOCKS
+    target /= work.cells[lists.cells.block_class[block]]
+    lane, _ = pick(work.cells, block * LANES, LANES, target)
+    return max(0, lists.cells.word[block * LANES + lane])
 
 
 @inner

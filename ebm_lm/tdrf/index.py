@@ -31,48 +31,55 @@ class Index(NamedTuple):
 class _Block(NamedTuple):
     """Tokens that wait to be looked up, and the room to do it."""
 
-    places: NDArray[np.int64]  # (_BLOCK,) in the marked text
-    depths: NDArray[np.int64]  # (_BLOCK,) in their sentences
-    symbols: NDArray[np.uint32]  # (level, how far back, _BLOCK)
+    places: NDArray[np.int64]  # (token,) in the marked text
+    before: NDArray[np.int64]  # (token,) how many tokens of its sentence come before it
+    after: NDArray[np.int64]  # (token,) read only by probes that look ahead
+    symbols: NDArray[np.uint32]  # (level, reach + offset, token)
     keys: NDArray[np.uint64]  # (probe * token,)
     found: NDArray[np.int64]  # (probe * token,)
     spare: NDArray[np.int64]
-    totals: NDArray[np.float64]  # (_BLOCK,)
+    totals: NDArray[np.float64]  # (token,)
 
 
 @kernel
-def _new_block(index: Index) -> _Block:
-    size = len(index.probes.salt) * _BLOCK
+def new_block(index: Index, tokens: int) -> _Block:
+    size, window = len(index.probes.salt) * tokens, index.reach + 1 + index.probes.last.max()
     return _Block(
-        np.empty(_BLOCK, np.int64),
-        np.empty(_BLOCK, np.int64),
-        np.empty((len(index.symbols), index.reach + 1, _BLOCK), np.uint32),
+        np.empty(tokens, np.int64),
+        np.empty(tokens, np.int64),
+        np.empty(tokens, np.int64),
+        np.empty((len(index.symbols), window, tokens), np.uint32),
         np.empty(size, np.uint64),
         np.empty(size, np.int64),
         np.empty(size, np.int64),
-        np.empty(_BLOCK),
+        np.empty(tokens),
     )
 
 
 @inner
-def _find_block(index: Index, tokens: NDArray[np.int32], block: _Block, count: int) -> None:
-    """Leave in `block.found` the features that end at its first `count` tokens."""
+def find_block(index: Index, tokens: NDArray[np.int32], block: _Block, count: int) -> None:
+    """Leave in `block.found` the table's values for its first `count` tokens."""
     probes = index.probes
-    for back in range(index.reach + 1):
+    for at in range(block.symbols.shape[1]):
         for i in range(count):
-            word = np.uint64(tokens[np.uint64(max(block.places[i] - back, 0))])
+            place = min(max(block.places[i] + at - index.reach, 0), len(tokens) - 1)
+            word = np.uint64(tokens[np.uint64(place)])
             for level in range(len(index.symbols)):
-                block.symbols[level, back, i] = index.symbols[level, word]
+                block.symbols[level, at, i] = index.symbols[level, word]
     for probe in range(len(probes.salt)):
         keys, salt, depth = block.keys[probe * count :], probes.salt[probe], -probes.first[probe]
         keys[:count] = salt
         for term in range(probes.terms[probe], probes.terms[probe + 1]):
-            symbols = block.symbols[probes.level[term], -probes.offset[term]]
+            symbols = block.symbols[probes.level[term], index.reach + probes.offset[term]]
             multiplier = probes.multiplier[term]
             for i in range(count):
                 keys[i] += np.uint64(symbols[i]) * multiplier
         for i in range(count):
-            keys[i] = keys[i] if block.depths[i] >= depth else NO_KEY
+            keys[i] = keys[i] if block.before[i] >= depth else NO_KEY
+        ahead = probes.last[probe]
+        if ahead > 0:
+            for i in range(count):
+                keys[i] = keys[i] if block.after[i] >= ahead else NO_KEY
     look_up(index.table, block.keys[: len(probes.salt) * count], block.found, block.spare)
 
 
@@ -81,13 +88,13 @@ def locate_range(
     start: int, stop: int, index: Index, marked: Sentences, found: NDArray[np.int32]
 ) -> None:
     """Fill the rows of `found`, which is (token, probe), for a range of sentences."""
-    block, count = _new_block(index), 0
+    block, count = new_block(index, np.int64(_BLOCK)), 0
     for sentence in range(start, stop):
         for token in range(marked.offsets[sentence] + 1, marked.offsets[sentence + 1]):
-            block.places[count], block.depths[count] = token, token - marked.offsets[sentence]
+            block.places[count], block.before[count] = token, token - marked.offsets[sentence]
             count += 1
             if count == _BLOCK or token + 1 == marked.offsets[stop]:
-                _find_block(index, marked.tokens, block, count)
+                find_block(index, marked.tokens, block, count)
                 for i in range(count):
                     for probe in range(found.shape[1]):
                         found[block.places[i], probe] = block.found[probe * count + i]
@@ -103,7 +110,7 @@ def _score_block(
     count: int,
     scores: NDArray[np.float64],
 ) -> None:
-    _find_block(index, tokens, block, count)
+    find_block(index, tokens, block, count)
     block.totals[:count] = 0
     for probe in range(len(index.probes.salt)):
         found = block.found[probe * count :]
@@ -130,7 +137,7 @@ def score_range(
     first, last = marked.offsets[start], marked.offsets[stop]
     bits = min(_MEMO_BITS, int(np.log2(last - first + 2)))
     windows, places = np.zeros(1 << bits, np.uint64), np.zeros(1 << bits, np.int64)
-    sources, block, count = np.arange(first, last), _new_block(index), 0
+    sources, block, count = np.arange(first, last), new_block(index, np.int64(_BLOCK)), 0
     for sentence in range(start, stop):
         opening = marked.offsets[sentence]
         for token in range(opening + 1, marked.offsets[sentence + 1]):
@@ -143,7 +150,7 @@ def score_range(
                 sources[token - first] = places[memo]
                 continue
             windows[memo], places[memo] = window, token
-            block.places[count], block.depths[count] = token, token - opening
+            block.places[count], block.before[count] = token, token - opening
             count += 1
             if count == _BLOCK:
                 _score_block(index, weights, marked.tokens, block, count, scores)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebm_lm.compiled import inner, kernel, prefetch
+from ebm_lm.tdrf.blocks import LANES, round_block
 from ebm_lm.tdrf.conditional import (
     FETCHED,
     Floats,
@@ -18,7 +19,7 @@ from ebm_lm.tdrf.conditional import (
 )
 from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.index import Weights
-from ebm_lm.tdrf.lists import LANES, TILE, TILE_BLOCKS, Lists, cache_order
+from ebm_lm.tdrf.lists import Lists, cache_order
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.threads import map_threads, run_ranges, thread_count
 
@@ -140,15 +141,6 @@ def _collect(
 
 
 @inner
-def _round_tile(cells: Floats, scales: Floats, dither: float, shares: NDArray[np.int32]) -> None:
-    for block in range(TILE_BLOCKS):
-        scale = scales[block]
-        for lane in range(LANES):
-            at = lane * TILE_BLOCKS + block
-            shares[at] = np.int32(cells[at] * scale + dither)
-
-
-@inner
 def _to_fixed_point(
     lists: Lists, work: Work, end: float, scale: float, dither: float, shares: NDArray[np.int32]
 ) -> None:
@@ -160,12 +152,10 @@ def _to_fixed_point(
     for block in range(lists.cells.end_block + 1):
         running += int(work.blocks[block] * scale + dither)
         shares[lists.cells.block_class[block]] = running
-        work.blocks[block] = cells[lists.cells.block_class[block]] * scale
+        factor = cells[lists.cells.block_class[block]] * cells.dtype.type(scale)
+        round_block(shares, cells, block * LANES, factor, cells.dtype.type(dither))
     for cell in range(lists.cells.block_class[lists.cells.end_block], words, -1):
         shares[cell] -= shares[cell - 1]
-    for tile in range(len(work.tiles)):
-        scales = work.blocks[tile * TILE_BLOCKS :]
-        _round_tile(cells[tile * TILE :], scales, np.float32(dither), shares[tile * TILE :])
     for class_cells in lists.cells.other_class:
         for i in range(words):
             shares[class_cells[i]] += shares[i]

@@ -2,12 +2,7 @@
 
 For each slot of each template, the symbols in the other slots lead to a list of entries: a cell,
 which stands for a candidate word or class, and the factor exp(weight) that it gets.
-
-Word cells come in blocks of `LANES` words of one class, and blocks in tiles. A block's lanes lie
-`TILE_BLOCKS` cells apart, so the processor sums a whole tile's blocks with vector additions. Class
-cells follow the word cells, level by level. Only the classes `c` get blocks: each further level
-costs a pass over the words. A list that touches many of its cells is stored dense: one entry for
-each cell, in order.
+A list that touches many of its cells is stored dense: one entry for each cell, in order.
 """
 
 from typing import NamedTuple
@@ -15,27 +10,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ebm_lm.compiled import kernel
+from ebm_lm.compiled import aligned_zeros, kernel
+from ebm_lm.tdrf.blocks import LANES
+from ebm_lm.tdrf.bounds import Bounds, arrange_bounds, set_bounds, sort_by_class
+from ebm_lm.tdrf.cells import Cells, arrange_cells
 from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.table import Table, empty_table, group, insert
 from ebm_lm.tdrf.templates import CLASS, WORD, Probes, make_probes
 from ebm_lm.threads import map_threads, run_ranges
 
-LANES = 16
-TILE_BLOCKS = 64
-TILE = LANES * TILE_BLOCKS
 SIZE_BITS = 24  # a table value is a list's first entry, then this many bits of its size
+SIZE_MASK = (1 << SIZE_BITS) - 1
+_LONG_SHARE = 3  # a word list is long if it has an entry for each so many classes
 _DENSE_SHARE = 4  # a list is dense if it touches one cell in this many
-
-
-class Cells(NamedTuple):
-    word: NDArray[np.int32]  # (word cell,) its word, or -1 for padding
-    block_class: NDArray[np.uint32]  # (block,) the class cell of its words
-    other_class: NDArray[np.uint32]  # (further level, word cell) the cell of its class there
-    of_word: NDArray[np.int32]  # (word + end,) its cell
-    end_block: int
-    size: int  # of word and class cells together
 
 
 class Lists(NamedTuple):
@@ -51,6 +39,7 @@ class Lists(NamedTuple):
     feature: NDArray[np.uint32]  # (entry,) 0 where a dense list has no feature
     factor: NDArray[np.float32]  # (entry,)
     shared: int  # the first so many probes give word lists that depend on the previous word alone
+    bounds: Bounds  # for Gibbs draws, so only where both sides are indexed
 
     @property
     def reach(self) -> int:
@@ -58,29 +47,14 @@ class Lists(NamedTuple):
         return -int(self.probes.first.min())
 
 
-def _arrange_cells(features: Features, levels: set[int]) -> tuple[Cells, NDArray[np.int64]]:
-    """Make cells for the words, their classes and these `levels`. Add each level's first cell."""
-    classes = features.symbols[CLASS, : features.start]
-    order = np.argsort(classes, kind="stable")
-    sizes = np.bincount(classes)
-    blocks = -(-sizes // LANES)
-    rank = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    block = np.repeat(np.cumsum(blocks) - blocks, sizes) + rank // LANES
-    of_word = np.empty(len(order), np.int32)
-    of_word[order] = block // TILE_BLOCKS * TILE + rank % LANES * TILE_BLOCKS + block % TILE_BLOCKS
-    word = np.full(-(-blocks.sum() // TILE_BLOCKS) * TILE, -1, np.int32)
-    word[of_word] = np.arange(len(order))
-    block_class = np.full(len(word) // LANES, len(word), np.uint32)
-    block_class[block] = len(word) + classes[order]
-    counts = (features.symbols[:, features.end] // 16 + 1) * 16
-    counts[WORD] = len(word)
-    counts[[level for level in range(CLASS + 1, len(counts)) if level not in levels]] = 0
-    firsts = np.cumsum([0, *counts])
-    others = sorted(levels - {WORD, CLASS})
-    other_class = (firsts[others, None] + features.symbols[others][:, np.maximum(word, 0)]).astype(
-        np.uint32, order="C"
-    )
-    return Cells(word, block_class, other_class, of_word, int(block[-1]), int(firsts[-1])), firsts
+class _View(NamedTuple):
+    """The lists of one slot of one template."""
+
+    keys: NDArray[np.uint64]
+    starts: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+    headed: NDArray[np.bool_]
+    entries: NDArray[np.uint32]  # (2, entry): cell and feature
 
 
 def build_lists(features: Features, *, both_sides: bool) -> Lists:
@@ -97,10 +71,13 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
     ]
     views = shared + [view for view in views if view not in shared]
     levels = [features.templates[number].levels[slot] for number, slot in views]
-    cells, firsts = _arrange_cells(features, set(levels))
+    cells, firsts = arrange_cells(features, set(levels))
     first_cell, dense_size = firsts[levels], np.diff(firsts)[levels]
 
-    def one_view(view: int) -> tuple[NDArray[np.uint64], NDArray[np.int64], NDArray[np.uint32]]:
+    header = int(firsts[CLASS + 1] - firsts[CLASS])
+    long = header // _LONG_SHARE if both_sides else 0
+
+    def one_view(view: int) -> _View:
         number, slot = views[view]
         template, columns = features.templates[number], features.instances[number]
         start_symbol = features.symbol_count(template.levels[slot]) - 1
@@ -109,22 +86,29 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
         owners, examples = group(keys)
         sizes = np.bincount(owners, minlength=len(examples))
         sizes[(sizes * _DENSE_SHARE >= dense_size[view]) | (view == 0)] = dense_size[view]
-        entries = np.zeros((2, sizes.sum()), np.uint32)
+        headed = (sizes >= long) & (both_sides and view > 0 and levels[view] == WORD)
+        starts, length = _lay_out(sizes, header * headed, headed | (sizes == dense_size[view]))
+        entries = np.zeros((2, length), np.uint32)
         places = cells.of_word[candidates] if levels[view] == WORD else candidates
         ids = kept + features.bounds[number]
-        _fill(owners, places, ids, sizes, first_cell[view], dense_size[view], entries)
-        return keys[examples], sizes, entries
+        _fill(
+            owners, places, ids, starts.copy(), sizes, first_cell[view], dense_size[view], entries
+        )
+        return _View(keys[examples], starts, sizes, headed, entries)
 
     parts = map_threads(one_view, range(len(views)))
-    table, first = empty_table(sum(len(keys) for keys, _, _ in parts)), 0
-    for keys, sizes, entries in parts:
-        insert(table, keys, (first + np.cumsum(sizes) - sizes) << SIZE_BITS | sizes)
-        first += entries.shape[1]
+    table, first, headed = empty_table(sum(len(part.keys) for part in parts)), 0, []
+    for part, (number, _) in zip(parts, views, strict=True):
+        insert(table, part.keys, (first + part.starts) << SIZE_BITS | part.sizes)
+        starts, sizes = first + part.starts[part.headed], part.sizes[part.headed]
+        headed.append(np.stack([starts, sizes, np.full_like(sizes, number)], axis=1))
+        first += part.entries.shape[1]
+    entries = [*(part.entries for part in parts), np.zeros((2, LANES), np.uint32)]  # to read past
     cell_type = np.uint16 if cells.size <= 1 << 16 else np.uint32
-    cell: NDArray[np.unsignedinteger] = np.concatenate(
-        [entries[0] for _, _, entries in parts], dtype=cell_type
-    )
-    feature = np.concatenate([entries[1] for _, _, entries in parts])
+    cell: NDArray[np.unsignedinteger] = np.concatenate([e[0] for e in entries], dtype=cell_type)
+    feature = np.concatenate([each[1] for each in entries])
+    bounds = arrange_bounds(features, cells, header, np.concatenate(headed), long)
+    sort_by_class(bounds, cell, feature)
     placements = [len(features.templates[number].placements) for number, _ in views]
     return Lists(
         make_probes([(features.templates[number], slot) for number, slot in views]),
@@ -135,8 +119,9 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
         np.repeat(dense_size, placements),
         cell,
         feature,
-        np.empty(len(cell), np.float32),
+        aligned_zeros(len(cell), np.float32),
         len(shared),
+        bounds,
     )
 
 
@@ -146,6 +131,8 @@ def set_weights(lists: Lists, weights: Weights) -> Lists:
         _gather, len(lists.factor), np.exp(weights), lists.feature, lists.factor, grain=1 << 16
     )
     lists.factor[: len(lists.cells.word)][lists.cells.word < 0] = 0
+    if lists.bounds.long:
+        set_bounds(lists.bounds, lists.cell, lists.factor, weights)
     return lists
 
 
@@ -163,16 +150,30 @@ def cache_order(
 
 
 @kernel
+def _lay_out(
+    sizes: NDArray[np.int64], headers: NDArray[np.int64], aligned: NDArray[np.bool_]
+) -> tuple[NDArray[np.int64], int]:
+    """Return where each list starts, after its header, and where the next view may."""
+    starts, at = np.empty_like(sizes), 0
+    for wanted in (True, False):
+        for i in range(len(sizes)):
+            if aligned[i] == wanted:
+                starts[i] = (at + -at % LANES if wanted else at) + headers[i]
+                at = starts[i] + sizes[i]
+    return starts, at + -at % LANES
+
+
+@kernel
 def _fill(
     owners: NDArray[np.int32],
     places: NDArray[np.int32],
     ids: NDArray[np.int64],
+    free: NDArray[np.int64],
     sizes: NDArray[np.int64],
     first_cell: int,
     dense_size: int,
     entries: NDArray[np.uint32],
 ) -> None:
-    free = np.cumsum(sizes) - sizes
     for i in range(len(owners)):
         at = free[owners[i]]
         if sizes[owners[i]] == dense_size:

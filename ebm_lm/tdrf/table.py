@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebm_lm.compiled import aligned_zeros, inner, kernel, prefetch
+from ebm_lm.tdrf.blocks import value_in_line
 from ebm_lm.tdrf.templates import Probes
 
 Table = NDArray[np.uint64]  # (slot, 2): a key, or NO_KEY where the slot is free, and its value
@@ -50,22 +51,22 @@ def look_up(
 ) -> None:
     """Write each key's value, or 0. `later` is scratch.
 
-    The first pass has no branch to mispredict. It leaves the keys of full lines for the second.
+    The first pass has no branch to mispredict. It leaves the keys of full lines, as -1, for later.
     """
-    count = np.uint64(0)
-    for i in range(len(keys)):
-        if i + _AHEAD < len(keys):
-            _fetch(table, keys[i + _AHEAD])
-        home, value = _home(table, keys[i]), np.uint64(0)
-        for step in range(_LINE):
-            slot = home + np.uint64(step)
-            value |= table[slot, 1] * np.uint64(table[slot, 0] == keys[i])
-        unsure = np.uint64((value == 0) & (table[slot, 0] != NO_KEY))
-        prefetch(table, (slot + unsure) << _ONE)
-        values[i], later[count] = value, i
-        count += unsure
-    for i in later[:count]:
-        values[i] = table[find(table, keys[i]), 1]
+    count, last = np.uint64(0), np.uint64(len(keys) - 1)
+    for i in range(np.uint64(len(keys))):
+        _fetch(table, keys[min(i + np.uint64(_AHEAD), last)])
+        home = _home(table, keys[i])
+        value = np.int64(value_in_line(table, home, keys[i]))
+        values[i] = value - ((value == 0) & (table[home + np.uint64(_LINE - 1), 0] != NO_KEY))
+    for i in range(np.uint64(len(keys))):
+        later[count] = i
+        count += np.uint64(values[i] < 0)
+    for i in range(count):
+        coming = _home(table, keys[later[min(i + np.uint64(8), count - _ONE)]]) << _ONE
+        prefetch(table, coming)
+        prefetch(table, coming + np.uint64(2 * _LINE))
+        values[later[i]] = table[find(table, keys[later[i]]), 1]
 
 
 @kernel

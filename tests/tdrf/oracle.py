@@ -23,11 +23,13 @@ def decode(text):
 
 
 class Field:
-    def __init__(self, templates=EVERY_KIND, words=4, scale=0.3, seed=0, rows=None):
+    def __init__(
+        self, templates=EVERY_KIND, words=4, scale=0.3, seed=0, rows=None, classes=(3, 2, 3)
+    ):
         rng = np.random.default_rng(seed)
         self.words = words
         self.rows = rows or [rng.integers(words, size=rng.integers(1, 12)) for _ in range(30)]
-        self.classes = np.array([rng.permutation(words) % n for n in (3, 2, 3)], np.int32)
+        self.classes = np.array([rng.permutation(words) % n for n in classes], np.int32)
         self.features = Features.collect(
             parse_templates(templates), self.classes, encode(self.rows)
         )
