@@ -17,7 +17,7 @@ from ebm_lm.nbest.selection import Options
 
 
 def _field(kind, templates, classes):
-    settings = {"templates": templates, "classes": {"count": classes}}
+    settings = {"templates": templates, "classes": {"count": classes, "rare": 0}}
     return f"{kind.upper()} {templates}, {classes}", (
         kind,
         f"{kind}-{templates}-{classes}",

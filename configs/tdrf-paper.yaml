@@ -4,6 +4,8 @@
 # One step here is 20 of theirs: 20 times the sentences, and 20 times the size.
 model: tdrf
 templates: w+c+ws+cs+cpw
+classes:
+  rare: 0
 l2:
   weight: 1.68  # their 4e-5 a sentence, for 42,068 sentences
   skip_factor: 1

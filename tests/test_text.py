@@ -128,6 +128,14 @@ def test_held_out_text_is_not_trained_on():
     assert (result.train.size, result.valid.size, result.count_in_train(result.valid)) == (95, 5, 0)
 
 
+def test_holding_out_leaves_every_word_to_train_on():
+    lines = [f"pair{n // 2} " + ("common" if n % 3 else f"once{n}") for n in range(2000)]
+    whole, split = (prepare(lines, None, VocabularySettings(), needs_valid=n) for n in (0, 1))
+    assert split.vocabulary.words == whole.vocabulary.words
+    assert (split.train.size, split.valid.size) == (1900, 100)
+    assert set(split.train.tokens) == set(whole.train.tokens)
+
+
 @given(st.lists(st.integers(0, 30), min_size=1), st.integers(1, 9))
 def test_splitting_keeps_every_word(lengths, longest):
     pieces = Sentences.from_lengths(np.arange(sum(lengths)), lengths).split(longest)

@@ -16,6 +16,8 @@ from ebm_lm.text.sentences import Sentences
 from ebm_lm.text.vocabulary import Vocabulary
 from ebm_lm.threads import map_threads
 
+_LONGEST_ENDING = 4  # letters
+_TIED_TOTALS = 5  # words are tied if their totals add up to this many times the greatest rare total
 _MOST_PASSES = 20
 _SETTLED = 0.002  # stop once a pass moves no more than this share of the words
 _TABLE_SIZE = 1 << 20
@@ -32,15 +34,36 @@ def word_classes(
     """Return (level above the word, word). A level that no template reads has one class."""
     used = {level for template in templates for level in template.levels}
     counts = {CLASS: settings.count, BROAD: settings.broad, FINE: settings.fine}
+    totals = np.bincount(text.tokens, minlength=len(vocabulary))
+    leaders = tie_by_ending(vocabulary, totals, settings.rare)
+    tied = Sentences(leaders[text.tokens], text.offsets)
 
     def one_level(level: int) -> NDArray[np.int32]:
         if level == CLASS and settings.file:
             return read_classes(settings.file, vocabulary)
         if level not in used:
             return np.zeros(len(vocabulary), np.int32)
-        return cluster(text, len(vocabulary), counts[level], vocabulary.unknown)
+        return cluster(tied, len(vocabulary), counts[level], vocabulary.unknown)[leaders]
 
     return np.array(map_threads(one_level, range(CLASS, len(LEVELS))))
+
+
+def tie_by_ending(vocabulary: Vocabulary, totals: NDArray[np.int64], rare: int) -> Counts:
+    """For each word, the one that it is clustered as: itself, unless its total is `rare` or less.
+
+    A rare word would take the class that best fits its few contexts, so class features would seem
+    better in training than they are. It joins the rare words with the longest ending that is
+    common enough among them, if there is one.
+    """
+    leaders = np.arange(len(totals), dtype=np.int32)
+    waiting = np.flatnonzero((totals <= rare) & (totals > 0) & (leaders != vocabulary.unknown))
+    for letters in range(_LONGEST_ENDING, -1, -1):
+        endings = [vocabulary.words[word][::-1][:letters] for word in waiting]
+        _, firsts, groups = np.unique(endings, return_index=True, return_inverse=True)
+        enough = np.bincount(groups, totals[waiting])[groups] >= _TIED_TOTALS * rare
+        leaders[waiting[enough]] = waiting[firsts[groups[enough]]]
+        waiting = waiting[~enough]
+    return leaders
 
 
 def read_classes(path: str, vocabulary: Vocabulary) -> NDArray[np.int32]:

@@ -16,6 +16,7 @@ class ClassSettings(Section):
     count: int = Field(default=200, ge=1, le=MAX_CLASSES)
     broad: int = Field(default=50, ge=1, le=MAX_CLASSES)
     fine: int = Field(default=600, ge=1, le=MAX_CLASSES)
+    rare: int = Field(default=8, ge=0)
     file: str | None = None
 
 

@@ -62,13 +62,13 @@ class TrainingText:
 def prepare(
     train: Text, valid: Text | None, settings: VocabularySettings, *, needs_valid: bool
 ) -> TrainingText:
-    """Read the text, hold some out if it is needed, and build the vocabulary from the rest."""
+    """Read the text, build the vocabulary, and hold some text out if it is needed."""
     train_lines = _sentences(train, "training")
     valid_lines = [] if valid is None else _sentences(valid, "validation")
-    if needs_valid and valid is None:
-        train_lines, valid_lines = _hold_out(train_lines)
     vocabulary = Vocabulary.build(train_lines, settings.min_count, settings.max_size, settings.unit)
     encoded = Sentences.join([vocabulary.encode(batch) for batch in batches_of(train_lines)])
+    if needs_valid and valid is None:
+        return TrainingText(vocabulary, *_hold_out(encoded))
     return TrainingText(vocabulary, encoded, vocabulary.encode(valid_lines))
 
 
@@ -79,15 +79,29 @@ def _sentences(text: Text, role: str) -> list[str]:
     return lines
 
 
-def _hold_out(lines: list[str]) -> tuple[list[str], list[str]]:
-    count = min(len(lines) // _HELD_OUT_SHARE, _HELD_OUT_MOST)
+def _hold_out(text: Sentences) -> tuple[Sentences, Sentences]:
+    """Spare sentences whose words all occur elsewhere, so that no word is left untrained."""
+    count = min(text.size // _HELD_OUT_SHARE, _HELD_OUT_MOST)
     if not count:
         log.warning("Too little text to hold any out: validating on the training text itself.")
-        return lines, lines
+        return text, text
     # A fixed draw, so that every model and seed is validated on the same sentences.
-    held = set(np.random.default_rng(0).choice(len(lines), count, replace=False).tolist())
-    log.info("No validation text was given: holding out %d of %d sentences.", count, len(lines))
-    return [line for i, line in enumerate(lines) if i not in held], [lines[i] for i in sorted(held)]
+    order, left = np.random.default_rng(0).permutation(text.size), np.bincount(text.tokens)
+    held: list[int] = []
+    for i in order[: _HELD_OUT_SHARE * count]:
+        words, uses = np.unique(
+            text.tokens[text.offsets[i] : text.offsets[i + 1]], return_counts=True
+        )
+        if (left[words] > uses).all():
+            left[words] -= uses
+            held.append(i)
+            if len(held) == count:
+                break
+    chosen = np.sort(held or order[:count])
+    log.info(
+        "No validation text was given: holding out %d of %d sentences.", len(chosen), text.size
+    )
+    return text.take(np.delete(np.arange(text.size), chosen)), text.take(chosen)
 
 
 def _keys(sentences: Sentences) -> list[bytes]:

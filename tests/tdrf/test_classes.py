@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from ebm_lm import InputError
-from ebm_lm.tdrf.classes import cluster, read_classes
+from ebm_lm.tdrf.classes import cluster, read_classes, word_classes
+from ebm_lm.tdrf.settings import ClassSettings
+from ebm_lm.tdrf.templates import parse_templates
 from ebm_lm.text.vocabulary import Vocabulary
 from tests.tdrf.oracle import encode
 
@@ -38,3 +40,14 @@ def test_a_class_file_is_read_with_one_class_for_what_it_lacks(tmp_path):
         path.write_text(text)
         with pytest.raises(InputError, match=cause):
             read_classes(str(path), vocabulary)
+
+
+def test_rare_words_share_the_classes_of_their_ending():
+    verbs = [f"{stem}ing" for stem in "abcdef"] + [f"{stem}ed" for stem in "abcde"]
+    vocabulary = Vocabulary(["<unk>", "king", "the", *verbs, "odd"])
+    rows = [[1, 2] * 3, [0], *([i % 2 + 1, 3 + i, i // 2 % 2 + 1] for i in range(12))]
+    text, templates = encode(rows), parse_templates("cc+bw+fw")
+    for level in word_classes(templates, ClassSettings(rare=1), vocabulary, text):
+        assert len(set(level[3:9])) == len(set(level[9:14])) == 1
+        assert len({*level[:4], level[9], level[14]}) == 6
+    assert word_classes(templates, ClassSettings(rare=0), vocabulary, text).max() == 14
