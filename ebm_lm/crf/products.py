@@ -14,11 +14,11 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from ebm_lm.blocks import LANES, spread
 from ebm_lm.compiled import kernel
 
 Matrix = NDArray[np.float32]
 
-LANES = 16
 # Six rows of this many columns fill the registers.
 _WIDEST = 64 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else LANES
 
@@ -52,9 +52,7 @@ def _block(height: int, width: int) -> Any:
         with cgutils.for_range(builder, depth) as loop:
             factors = [builder.load(at, align=4) for at in vectors(second, loop.index)]
             for row, totals in zip(rows, sums, strict=True):
-                value = builder.load(entry(first, row, loop.index))
-                value = builder.insert_element(vector(None), value, integer(0))
-                value = builder.shuffle_vector(value, value, ir.VectorType(integer, LANES)(None))
+                value = spread(builder, builder.load(entry(first, row, loop.index)))
                 for factor, total in zip(factors, totals, strict=True):
                     term = builder.fmul(value, factor, flags=["contract"])
                     term = builder.fadd(builder.load(total), term, flags=["contract"])

@@ -12,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ebm_lm.blocks import LANES
 from ebm_lm.compiled import aligned_zeros, inner, kernel
-from ebm_lm.crf.products import LANES, Matrix, multiply
+from ebm_lm.crf.products import Matrix, multiply
 from ebm_lm.threads import map_threads
 
 Floats = NDArray[np.float32]

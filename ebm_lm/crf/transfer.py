@@ -1,4 +1,4 @@
-"""One position of the CRF's recursion: the only code that touches the whole vocabulary.
+"""One position of the CRF's recursion, which sums over the whole vocabulary.
 
     outgoing[k] = sum_v X[v, k] exp(unary[v] . features) sum_j Y[v, j] incoming[j]
 

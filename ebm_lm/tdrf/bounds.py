@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ebm_lm.blocks import LANES
 from ebm_lm.compiled import kernel
-from ebm_lm.tdrf.blocks import LANES
 from ebm_lm.tdrf.cells import Cells
 from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.index import Weights

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ebm_lm.tdrf.blocks import LANES
+from ebm_lm.blocks import LANES
 from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.templates import CLASS, WORD
 

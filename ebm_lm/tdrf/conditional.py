@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ebm_lm.blocks import LANES, block_total, sum_blocks
 from ebm_lm.compiled import aligned_zeros, inner, prefetch
 from ebm_lm.errors import DivergedError
-from ebm_lm.tdrf.blocks import LANES, block_total, sum_blocks
 from ebm_lm.tdrf.cells import TILE, TILE_BLOCKS
 from ebm_lm.tdrf.lists import SIZE_BITS, SIZE_MASK, Lists
 from ebm_lm.tdrf.table import Row, find, start_probes

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ebm_lm.blocks import LANES, copy_block, multiply_block
 from ebm_lm.compiled import inner, kernel, prefetch
-from ebm_lm.tdrf.blocks import LANES, copy_block, multiply_block
 from ebm_lm.tdrf.conditional import Floats, Work
 from ebm_lm.tdrf.lists import SIZE_BITS, SIZE_MASK, Lists
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ebm_lm.blocks import LANES, block_total, copy_block, multiply_block, sum_blocks
 from ebm_lm.compiled import aligned_zeros, inner, kernel, prefetch
-from ebm_lm.tdrf.blocks import LANES, block_total, copy_block, multiply_block, sum_blocks
 from ebm_lm.tdrf.conditional import Floats, Work, pick
 from ebm_lm.tdrf.envelope import (
     LONG,

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ebm_lm.blocks import LANES, round_block
 from ebm_lm.compiled import inner, kernel, prefetch
-from ebm_lm.tdrf.blocks import LANES, round_block
 from ebm_lm.tdrf.conditional import (
     FETCHED,
     Floats,

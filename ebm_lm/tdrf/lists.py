@@ -1,8 +1,8 @@
 """The features, arranged for the conditional.
 
 For each slot of each template, the symbols in the other slots lead to a list of entries: a cell,
-which stands for a candidate word or class, and the factor exp(weight) that it gets.
-A list that touches many of its cells is stored dense: one entry for each cell, in order.
+which stands for a candidate word or class, and the factor exp(weight) that it gets. A list that
+touches many of its cells is stored dense: one entry for each cell, in order.
 """
 
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ebm_lm.blocks import LANES
 from ebm_lm.compiled import aligned_zeros, kernel
-from ebm_lm.tdrf.blocks import LANES
 from ebm_lm.tdrf.bounds import Bounds, arrange_bounds, set_bounds, sort_by_class
 from ebm_lm.tdrf.cells import Cells, arrange_cells
 from ebm_lm.tdrf.features import Features

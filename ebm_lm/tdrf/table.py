@@ -6,8 +6,8 @@ A search starts at a cache line of four slots, and seldom needs the next.
 import numpy as np
 from numpy.typing import NDArray
 
+from ebm_lm.blocks import value_in_line
 from ebm_lm.compiled import aligned_zeros, inner, kernel, prefetch
-from ebm_lm.tdrf.blocks import value_in_line
 from ebm_lm.tdrf.templates import Probes
 
 Table = NDArray[np.uint64]  # (slot, 2): a key, or NO_KEY where the slot is free, and its value
