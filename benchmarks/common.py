@@ -94,9 +94,3 @@ def kenlm_model(options: argparse.Namespace, corpus: str = "ptb") -> Any:
 def kenlm_seconds(model: Any, lines: Sequence[str]) -> float:
     """The time of a loop over `kenlm.Model.score`, best of five."""
     return best_of(5, lambda: [model.score(line) for line in lines])
-
-
-def yardstick(options: argparse.Namespace) -> float:
-    """Seconds that KenLM takes for one token of PTB test, under a PTB 5-gram."""
-    lines = corpus_lines(options, "ptb", "test")
-    return kenlm_seconds(kenlm_model(options), lines) / count_tokens(lines)

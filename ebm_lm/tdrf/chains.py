@@ -11,8 +11,9 @@ from ebm_lm.tdrf.conditional import Work, choose, mass_of, run_conditionals, wei
 from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.gibbs import Places, redraw
 from ebm_lm.tdrf.index import Index, Weights, score_at
-from ebm_lm.tdrf.lists import Lists, cache_order
+from ebm_lm.tdrf.lists import Lists
 from ebm_lm.tdrf.table import Row
+from ebm_lm.tdrf.templates import CLASS
 from ebm_lm.text.sentences import Sentences
 
 
@@ -79,7 +80,9 @@ def sweep(lists: Lists, chains: Chains, rng: np.random.Generator, share: float =
     index = Index(lists.probes, lists.table, lists.symbols, lists.reach)
     for phase in range(lists.reach + 1):
         chain, at = owners[phases == phase], positions[phases == phase]
-        order = cache_order(lists, rows[chain, at - 1], rows[chain, at + 1])
+        # By the neighbours' classes, whose lists are then read while they are cached.
+        before, after = (lists.symbols[CLASS, rows[chain, at + step]] for step in (-1, 1))
+        order = np.argsort((before << 8 ^ after).astype(np.uint16), kind="stable")
         chain, at = chain[order], at[order]
         seeds = rng.integers(1 << 64, size=len(order), dtype=np.uint64)
         places = Places(chain * rows.shape[1] + at, at, lengths[chain] + 1 - at, seeds)
