@@ -17,7 +17,8 @@ ROWS = {
     ),
     "l2 by template": ("tdrf-uncalibrated", _UNCALIBRATED),
     "calibration by template and count": (_POSTER_NAME, _POSTER),
-    "three clusterings, mixed templates (default)": ("tdrf", {}),
+    "three clusterings, mixed templates": ("tdrf-untied", {"classes": {"rare": 0}}),
+    "rare words clustered by their endings (default)": ("tdrf", {}),
     "12 more templates, six epochs (tdrf-best)": ("tdrf-best", {"config": "tdrf-best"}),
 }
 
