@@ -44,11 +44,11 @@ def test_sa_reaches_the_true_optimum():
         field.features, field.proposal.lists, encode(ROWS), np.full_like(field.weights, 4), LONGEST
     )
     state = sa.start(field.weights, 0 * field.weights, 500, rng)
-    for step in range(1, 900):
+    for step in range(1, 1500):
         sa.move(state, step**-0.6, 0.25 * (step % 20 == 0), rng)
         sa.learn(state, 0.2 / (1 + max(0, step - 600) / 30))
     assert loss(0 * best.x)[0] - best.fun > 20
-    assert loss(state.weights.astype(float))[0] - best.fun < 0.2
+    assert loss(state.weights.astype(float))[0] - best.fun < 0.1
     field.weights = state.weights
     np.testing.assert_allclose(sa.zeta(state), field.log_z(LONGEST), atol=0.08)
 
