@@ -35,7 +35,7 @@ def word_classes(
     used = {level for template in templates for level in template.levels}
     counts = {CLASS: settings.count, BROAD: settings.broad, FINE: settings.fine}
     totals = np.bincount(text.tokens, minlength=len(vocabulary))
-    leaders = tie_by_ending(vocabulary, totals, settings.rare)
+    leaders = _tie_by_ending(vocabulary, totals, settings.rare)
     tied = Sentences(leaders[text.tokens], text.offsets)
 
     def one_level(level: int) -> NDArray[np.int32]:
@@ -48,7 +48,7 @@ def word_classes(
     return np.array(map_threads(one_level, range(CLASS, len(LEVELS))))
 
 
-def tie_by_ending(vocabulary: Vocabulary, totals: NDArray[np.int64], rare: int) -> Counts:
+def _tie_by_ending(vocabulary: Vocabulary, totals: NDArray[np.int64], rare: int) -> Counts:
     """For each word, the one that it is clustered as: itself, unless its total is `rare` or less.
 
     A rare word would take the class that best fits its few contexts, so class features would seem

@@ -27,7 +27,10 @@ FETCHED = 256  # entries of each list that are fetched ahead
 
 
 class Work(NamedTuple):
-    """One thread's scratch space. After `weigh` it holds the distribution."""
+    """One thread's scratch space. After `weigh` it holds the distribution.
+
+    `gibbs.redraw` puts its arrays to other uses, so the two cannot share one.
+    """
 
     cells: Floats  # word factors, then class factors
     shared: Floats  # the product of the lists that depend on the previous word alone
