@@ -15,15 +15,17 @@ from ebm_lm.compiled import inner, kernel, prefetch
 from ebm_lm.tdrf.conditional import Floats, Work
 from ebm_lm.tdrf.lists import SIZE_BITS, SIZE_MASK, Lists
 
-LONG, _SHORT, _DENSE, _SPARSE = range(4)  # two kinds of word list, and two of class list
+# Kinds of list: three of words and two of classes, each from the smallest to the dense.
+_SHORT, LONG, FULL, _SPARSE, _DENSE = range(5)
+_AT_ONCE = 4  # entries
 
 
 class Found(NamedTuple):
     """The table's values for a block of draws, by the kind of list."""
 
-    values: NDArray[np.int64]  # (kind, draw, list)
-    counts: NDArray[np.uint32]  # (kind, draw)
-    targets: NDArray[np.int64]  # (draw, dense class list) the first cell of its level
+    values: NDArray[np.int64]  # (draw, kind, list)
+    targets: NDArray[np.int32]  # (draw, kind, list) the first cell of its level
+    counts: NDArray[np.uint64]  # (draw, kind)
 
 
 class Entries(NamedTuple):
@@ -35,11 +37,9 @@ class Entries(NamedTuple):
 
 @kernel
 def new_found(lists: Lists, draws: int) -> Found:
-    probes = len(lists.first_cell)
+    shape = draws, _DENSE + 1, len(lists.first_cell)
     return Found(
-        np.empty((4, draws, probes), np.int64),
-        np.empty((4, draws), np.uint32),
-        np.empty((draws, probes), np.int64),
+        np.empty(shape, np.int64), np.empty(shape, np.int32), np.empty(shape[:2], np.uint64)
     )
 
 
@@ -50,7 +50,7 @@ def new_entries(lists: Lists) -> Entries:
     for number in range(len(starts) - 1):
         most = max(most, starts[number + 1] - starts[number])
     size = most * len(lists.first_cell) + LANES
-    return Entries(np.empty(size, lists.cell.dtype), np.empty(size, np.float32))
+    return Entries(np.zeros(size, lists.cell.dtype), np.empty(size, np.float32))
 
 
 @inner
@@ -63,9 +63,19 @@ def append_entries(lists: Lists, first: int, size: int, entries: Entries, total:
 
 
 @inner
-def _join(lists: Lists, values: NDArray[np.int64], entries: Entries) -> int:
+def multiply_entries(cells: Floats, entries: Entries, total: int) -> None:
+    """The last few are padded with factors of 1, whose cells are any that were there."""
+    for i in range(_AT_ONCE):
+        entries.factor[np.uint64(total + i)] = 1
+    for at in range(0, total, _AT_ONCE):
+        for i in range(_AT_ONCE):
+            cells[entries.cell[np.uint64(at + i)]] *= entries.factor[np.uint64(at + i)]
+
+
+@inner
+def _join(lists: Lists, found: Found, draw: int, kind: int, entries: Entries) -> int:
     total = 0
-    for value in values:
+    for value in found.values[draw, kind][: found.counts[draw, kind]]:
         total = append_entries(lists, value >> SIZE_BITS, value & SIZE_MASK, entries, total)
     return total
 
@@ -74,33 +84,29 @@ def _join(lists: Lists, values: NDArray[np.int64], entries: Entries) -> int:
 def sort_lists(lists: Lists, values: NDArray[np.int64], draws: int, found: Found) -> None:
     """Sort (probe, draw) `values` into their kinds, with no branch to mispredict."""
     found.counts[:] = 0
-    for probe in range(1, len(lists.first_cell)):
-        own, target = values[probe * draws :], lists.first_cell[probe]
-        large, small = (_DENSE, _SPARSE) if target else (LONG, _SHORT)
-        least = lists.dense_size[probe] if target else lists.bounds.long
-        larges, smalls = found.counts[large], found.counts[small]
+    for probe, target in enumerate(lists.first_cell):
+        own, dense = values[probe * draws :], lists.dense_size[probe]
+        least, long = (_SPARSE, dense + 1) if target else (_SHORT, lists.bounds.long)
         for i in range(draws):
             size = own[i] & SIZE_MASK
-            found.values[large, i, larges[i]] = found.values[small, i, smalls[i]] = own[i]
-            found.targets[i, found.counts[_DENSE, i]] = target
-            larges[i] += size >= least
-            smalls[i] += np.uint64(size - 1) < np.uint64(least - 1)
+            kind = np.uint64(least + (size >= long) + (size == dense))
+            count = found.counts[i, kind]
+            found.values[i, kind, count], found.targets[i, kind, count] = own[i], target
+            found.counts[i, kind] = count + np.uint64(size > 0)
 
 
 @inner
 def fetch_lists(lists: Lists, found: Found, draw: int) -> None:
-    header = len(lists.bounds.mass)
+    values, counts = found.values[draw], found.counts[draw]
     for kind in (_SHORT, _SPARSE):
-        for value in found.values[kind, draw, : found.counts[kind, draw]]:
-            prefetch(lists.cell, value >> SIZE_BITS)
-            prefetch(lists.factor, value >> SIZE_BITS)
-            prefetch(lists.factor, (value >> SIZE_BITS) + LANES)
-    for value in found.values[_DENSE, draw, : found.counts[_DENSE, draw]]:
+        for value in values[kind][: counts[kind]]:
+            for at in (value >> SIZE_BITS, (value >> SIZE_BITS) + LANES - 1):
+                prefetch(lists.cell, at)
+                prefetch(lists.factor, at)
+    for value in values[_DENSE][: counts[_DENSE]]:
         prefetch(lists.factor, value >> SIZE_BITS)
-    for value in found.values[LONG, draw, : found.counts[LONG, draw]]:
-        prefetch(lists.factor, (value >> SIZE_BITS) - header)
-        for at in range(0, header, 2 * LANES):
-            prefetch(lists.cell, (value >> SIZE_BITS) - header + at)
+    for value in values[LONG][: counts[LONG]]:
+        prefetch(lists.factor, (value >> SIZE_BITS) - len(lists.bounds.mass))
 
 
 @inner
@@ -118,26 +124,27 @@ def enclose(
     Return how many entries those have. They are left in `short`.
     """
     bounds, cells, words = lists.bounds, work.cells, len(lists.cells.word)
-    header, counts = len(bounds.mass), found.counts[:, draw]
+    header, values, counts = len(bounds.mass), found.values[draw], found.counts[draw]
     for cell in range(np.uint64(words), np.uint64(len(cells))):
         cells[cell] = 1
     for i in range(counts[_DENSE]):
-        value, target = found.values[_DENSE, draw, i], found.targets[draw, i]
+        value, target = values[_DENSE, i], found.targets[draw, _DENSE, i]
         for at in range(0, value & SIZE_MASK, LANES):
             multiply_block(cells, target + at, lists.factor, (value >> SIZE_BITS) + at)
-    for i in range(_join(lists, found.values[_SPARSE, draw, : counts[_SPARSE]], spare)):
-        cells[spare.cell[i]] *= spare.factor[i]
+    multiply_entries(cells, spare, _join(lists, found, draw, _SPARSE, spare))
 
     for i in range(header):
         envelope[i] = 1
-    entries = _join(lists, found.values[_SHORT, draw, : counts[_SHORT]], short)
+    entries = _join(lists, found, draw, _SHORT, short)
     for i in range(entries):
-        work.shared[short.cell[i]] *= short.factor[i]
-        number = bounds.class_of[short.cell[i]]
-        envelope[number] = max(envelope[number], work.shared[short.cell[i]])
-    for value in found.values[LONG, draw, : counts[LONG]]:
-        for at in range(0, header, LANES):
-            multiply_block(envelope, at, lists.factor, (value >> SIZE_BITS) - header + at)
+        cell = short.cell[i]
+        work.shared[cell] = product = work.shared[cell] * short.factor[i]
+        number = np.uint64(lists.cells.block_class[cell // LANES] - words)
+        envelope[number] = max(envelope[number], product)
+    for long in (values[FULL][1 : counts[FULL]], values[LONG][: counts[LONG]]):  # but the unigrams
+        for value in long:
+            for at in range(0, header, LANES):
+                multiply_block(envelope, at, lists.factor, (value >> SIZE_BITS) - header + at)
     for at in range(0, header, LANES):
         multiply_block(envelope, at, bounds.mass, at)
         multiply_block(envelope, at, cells, words + at)

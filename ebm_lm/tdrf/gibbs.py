@@ -13,20 +13,23 @@ from numpy.typing import NDArray
 
 from ebm_lm.blocks import LANES, block_total, copy_block, multiply_block, sum_blocks
 from ebm_lm.compiled import aligned_zeros, inner, kernel, prefetch
+from ebm_lm.tdrf.bounds import class_entries
 from ebm_lm.tdrf.conditional import Floats, Work, pick
 from ebm_lm.tdrf.envelope import (
+    FULL,
     LONG,
     Entries,
     Found,
     append_entries,
     enclose,
     fetch_lists,
+    multiply_entries,
     new_entries,
     new_found,
     sort_lists,
 )
 from ebm_lm.tdrf.index import Index, find_block, new_block
-from ebm_lm.tdrf.lists import SIZE_BITS, SIZE_MASK, Lists
+from ebm_lm.tdrf.lists import SIZE_BITS, Lists
 
 _BLOCK = 120  # draws that are looked up together
 _STEP, _MIX, _MIX_AGAIN = np.array(
@@ -41,6 +44,13 @@ class Places(NamedTuple):
     before: NDArray[np.int64]  # how many tokens of its marked sentence come before it
     after: NDArray[np.int64]
     seed: NDArray[np.uint64]
+
+
+class _Long(NamedTuple):
+    """The table's values for one draw's long word lists."""
+
+    sparse: NDArray[np.int64]
+    dense: NDArray[np.int64]
 
 
 class _Room(NamedTuple):
@@ -62,34 +72,28 @@ def _uniform(seed: np.uint64, number: int) -> float:
 
 
 @inner
-def _open(
-    lists: Lists, work: Work, long: NDArray[np.int64], number: int, spare: Entries, masses: Floats
-) -> None:
-    """Weigh the words of one class, but for the factor of the class itself."""
-    words, header = len(lists.cells.word), len(lists.bounds.mass)
+def _open(lists: Lists, work: Work, room: _Room, long: _Long, number: int, free: int) -> None:
+    """Weigh the words of one class, but for the factor of the class itself.
+
+    They go to `room.masses` from `free` on. Their part of `work.shared` is used up.
+    """
     start, stop = lists.bounds.class_start[number], lists.bounds.class_start[number + 1]
-    total = 0
-    for value in long:
-        first = value >> SIZE_BITS
-        if value & SIZE_MASK < words:
-            edge = np.uint64(first - header + number)
-            low, high = np.int64(lists.cell[edge]), np.int64(lists.cell[edge + np.uint64(1)])
-            total = append_entries(lists, first + low, high - low, spare, total)
-        else:
-            for at in range(start, stop, LANES):
-                prefetch(lists.factor, first + at)
-    for at in range(start, stop, LANES):
-        copy_block(masses, at - start, work.shared, at)
-        multiply_block(masses, at - start, lists.factor, at)
+    total, shift = 0, free - start
+    for value in long.dense:
+        prefetch(lists.factor, (value >> SIZE_BITS) + start)
+    for value in long.sparse:
+        first, size = class_entries(lists.bounds, lists.factor, value >> SIZE_BITS, number)
+        total = append_entries(lists, first, size, room.spare, total)
+    multiply_entries(work.shared, room.spare, total)
     for class_cell in lists.cells.other_class:
-        for i in range(len(masses)):
-            masses[i] *= work.cells[class_cell[np.uint64(start + i)]]
-    for value in long:
-        if value & SIZE_MASK == words:
-            for at in range(start, stop, LANES):
-                multiply_block(masses, at - start, lists.factor, (value >> SIZE_BITS) + at)
-    for i in range(total):
-        masses[spare.cell[i] - np.uint64(start)] *= spare.factor[i]
+        for i in range(np.uint64(start), np.uint64(stop)):
+            work.shared[i] *= work.cells[class_cell[i]]
+    for at in range(start, stop, LANES):
+        copy_block(room.masses, shift + at, work.shared, at)
+        for value in long.dense:
+            multiply_block(room.masses, shift + at, lists.factor, (value >> SIZE_BITS) + at)
+        for i in range(LANES):
+            work.shared[np.uint64(at + i)] = 1
 
 
 @inner
@@ -100,9 +104,7 @@ def _pick_by_block(values: Floats, sums: Floats, blocks: int, target: float) -> 
 
 
 @inner
-def _draw(
-    lists: Lists, work: Work, room: _Room, long: NDArray[np.int64], seed: np.uint64, draw: int
-) -> int:
+def _draw(lists: Lists, work: Work, room: _Room, long: _Long, seed: np.uint64, draw: int) -> int:
     starts, words, free = lists.bounds.class_start, len(lists.cells.word), 0
     envelope, groups, count = room.envelope, room.groups, len(lists.bounds.mass) // LANES
     for group in range(0, count, LANES):
@@ -114,8 +116,8 @@ def _draw(
         number, target = _pick_by_block(envelope, groups, count, _uniform(seed, attempt) * total)
         size, known = starts[number + 1] - starts[number], room.opened[number, 0] == draw
         if not known:
-            _open(lists, work, long, number, room.spare, room.masses[free : free + size])
-            room.opened[number], free = (draw, free), free + size
+            _open(lists, work, room, long, number, free)
+            room.opened[number, 0], room.opened[number, 1], free = draw, free, free + size
         masses, factor = room.masses[room.opened[number, 1] :], work.cells[words + number]
         mass = block_total(masses, 0, size) * factor
         if not mass < work.safe[1]:
@@ -144,7 +146,8 @@ def _draw_block(
     for i, draw in enumerate(draws):
         entries = enclose(lists, work, found, i, room.short, room.spare, room.envelope)
         fetch_lists(lists, found, min(i + 1, len(draws) - 1))
-        long = found.values[LONG, i, : found.counts[LONG, i]]
+        values, counts = found.values[i], found.counts[i]
+        long = _Long(values[LONG][: counts[LONG]], values[FULL][: counts[FULL]])
         tokens[places.at[draw]] = _draw(lists, work, room, long, places.seed[draw], draw)
         for entry in range(entries):
             work.shared[room.short.cell[entry]] = 1

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ebm_lm.blocks import LANES
 from ebm_lm.compiled import aligned_zeros, kernel
-from ebm_lm.tdrf.bounds import Bounds, arrange_bounds, set_bounds, sort_by_class
+from ebm_lm.tdrf.bounds import Bounds, arrange_bounds, match_pairs, set_bounds, sort_by_class
 from ebm_lm.tdrf.cells import Cells, arrange_cells
 from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.index import Weights
@@ -54,6 +54,7 @@ class _View(NamedTuple):
     starts: NDArray[np.int64]
     sizes: NDArray[np.int64]
     headed: NDArray[np.bool_]
+    settled: NDArray[np.uint64]  # (headed list,) the key of a pair's list, or else its own
     entries: NDArray[np.uint32]  # (2, entry): cell and feature
 
 
@@ -76,6 +77,7 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
 
     header = int(firsts[CLASS + 1] - firsts[CLASS])
     long = header // _LONG_SHARE if both_sides else 0
+    matches = match_pairs([(features.templates[number], slot) for number, slot in views])
 
     def one_view(view: int) -> _View:
         number, slot = views[view]
@@ -94,7 +96,10 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
         _fill(
             owners, places, ids, starts.copy(), sizes, first_cell[view], dense_size[view], entries
         )
-        return _View(keys[examples], starts, sizes, headed, entries)
+        pair, slots = matches.get(view, (view, slice(None)))
+        number, slot = views[pair]
+        settled = features.templates[number].keys(columns[:, kept[examples[headed]]][slots], slot)
+        return _View(keys[examples], starts, sizes, headed, settled, entries)
 
     parts = map_threads(one_view, range(len(views)))
     table, first, headed = empty_table(sum(len(part.keys) for part in parts)), 0, []
@@ -107,7 +112,8 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
     cell_type = np.uint16 if cells.size <= 1 << 16 else np.uint32
     cell: NDArray[np.unsignedinteger] = np.concatenate([e[0] for e in entries], dtype=cell_type)
     feature = np.concatenate([each[1] for each in entries])
-    bounds = arrange_bounds(features, cells, header, np.concatenate(headed), long)
+    keys = np.hstack([[part.keys[part.headed], part.settled] for part in parts]).T
+    bounds = arrange_bounds(features, cells, header, np.concatenate(headed), keys, long)
     sort_by_class(bounds, cell, feature)
     placements = [len(features.templates[number].placements) for number, _ in views]
     return Lists(

@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+from ebm_lm.blocks import LANES
 from ebm_lm.tdrf.chains import Chains, sweep
+from ebm_lm.tdrf.conditional import weigh, with_enough_range
+from ebm_lm.tdrf.envelope import enclose, new_entries, new_found, sort_lists
+from ebm_lm.tdrf.lists import SIZE_BITS
 from tests.tdrf.oracle import EVERY_KIND, Field, encode, fits
 
 DRAWS = 60_000
@@ -40,18 +44,25 @@ def test_a_redrawn_word_follows_its_conditional(templates, words, scale, classes
         assert fits(drawn.tolist(), range(words), expected) > 1e-4
 
 
-def test_headers_bound_the_mass_of_every_class():
-    field = zipf_field("ww+w-w+cw+www", 700, 1.0, (20, 1, 1))
-    lists, rng = field.lists, np.random.default_rng(0)
+@pytest.mark.parametrize("templates", ["ww+w-w+cw+www", "w+ws+cpw", "ww:9+www+cw+ccw+w-w|w--w"])
+def test_the_envelope_bounds_the_mass_of_every_class(templates):
+    field = zipf_field(templates, 700, 1.0, (20, 1, 1))
+    lists = field.lists
     bounds, words = lists.bounds, len(lists.cells.word)
-    header, slack = len(bounds.mass), []
     assert {words} < set(bounds.lists[:, 1])  # both dense and sparse
-    for _ in range(200):
-        masses, bound = lists.factor[:words].astype(float), bounds.mass.astype(float)
-        for template, probes in ((1, 2), (2, 2), (3, 1), (4, 3)):
-            for first, size, _ in rng.choice(bounds.lists[bounds.lists[:, 2] == template], probes):
-                cells = np.arange(words) if size == words else lists.cell[first : first + size]
-                masses[cells] *= lists.factor[first : first + size]
-                bound *= lists.factor[first - header : first]
-        slack.append(bound[:20] / np.bincount(bounds.class_of, masses)[:20])
-    assert np.min(slack) >= 1
+    assert len(bounds.families) <= len(bounds.lists)  # some lists settle others
+    work = with_enough_range(lambda new_work: new_work(lists))
+    found, entries = new_found(lists, 1), [new_entries(lists), new_entries(lists)]
+    envelope, slack = np.zeros(len(bounds.mass), np.float32), []
+    for row in field.rows[:100]:
+        marked = field.features.mark(encode([row])).tokens
+        for position in range(1, len(row) + 1):
+            work.previous[0] = -1
+            weigh(lists, work, marked, position)
+            masses = np.bincount(bounds.class_of[::LANES], work.blocks)[:20]
+            values = work.found[:, 0] << SIZE_BITS | work.found[:, 1]
+            sort_lists(lists, values, 1, found)
+            work.shared[:] = 1
+            enclose(lists, work, found, 0, *entries, envelope)
+            slack.append(envelope[:20] / masses)
+    assert np.min(slack) >= 1 - 1e-5
