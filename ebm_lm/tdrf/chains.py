@@ -77,7 +77,7 @@ def sweep(lists: Lists, chains: Chains, rng: np.random.Generator, share: float =
     owners = np.repeat(np.arange(len(rows)), lengths)
     positions = 1 + np.arange(len(owners)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     phases = np.where(rng.random(len(owners)) < share, positions % (lists.reach + 1), -1)
-    index = Index(lists.probes, lists.table, lists.symbols, lists.reach)
+    index = Index(lists.probes, lists.table, lists.grid, lists.symbols, lists.reach)
     for phase in range(lists.reach + 1):
         chain, at = owners[phases == phase], positions[phases == phase]
         # By the neighbours' classes, whose lists are then read while they are cached.

@@ -132,8 +132,11 @@ def _multiply_by_class(
 
 @inner
 def _find_lists(lists: Lists, work: Work) -> None:
-    for probe in range(len(work.keys)):
-        value = np.int64(lists.table[find(lists.table, work.keys[probe]), 1])
+    for probe, key in enumerate(work.keys):
+        if probe < lists.probes.direct:
+            value = lists.grid[key]
+        else:
+            value = np.int64(lists.table[find(lists.table, key), 1])
         first, size = value >> SIZE_BITS, value & SIZE_MASK
         work.found[probe, 0], work.found[probe, 1] = first, size
         if size < len(lists.cells.word):

@@ -91,7 +91,7 @@ class Features:
         for number, template in enumerate(self.templates):
             ids = np.arange(self.bounds[number], self.bounds[number + 1])
             insert(table, template.keys(self.instances[number]), ids)
-        return Index(self.probes, table, self.symbols, self.reach)
+        return Index(self.probes, table, np.zeros(0, np.int64), self.symbols, self.reach)
 
     @cached_property
     def probes(self) -> Probes:

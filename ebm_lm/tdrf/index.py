@@ -24,6 +24,7 @@ _MEMO_MIX = np.uint64(0x9E3779B97F4A7C15)
 class Index(NamedTuple):
     probes: Probes  # one for each placement of each template
     table: Table  # key to feature number
+    grid: NDArray[np.int64]  # the same for direct probes
     symbols: NDArray[np.int32]  # (level, word)
     reach: int  # how far back a template can look
 
@@ -80,7 +81,10 @@ def find_block(index: Index, tokens: NDArray[np.int32], block: _Block, count: in
         if ahead > 0:
             for i in range(count):
                 keys[i] = keys[i] if block.after[i] >= ahead else NO_KEY
-    look_up(index.table, block.keys[: len(probes.salt) * count], block.found, block.spare)
+    direct, total = probes.direct * count, len(probes.salt) * count
+    for i in range(direct):
+        block.found[i] = index.grid[block.keys[i]]
+    look_up(index.table, block.keys[direct:total], block.found[direct:], block.spare)
 
 
 @kernel

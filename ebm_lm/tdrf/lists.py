@@ -5,6 +5,7 @@ which stands for a candidate word or class, and the factor exp(weight) that it g
 touches many of its cells is stored dense: one entry for each cell, in order.
 """
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +18,14 @@ from ebm_lm.tdrf.cells import Cells, arrange_cells
 from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.table import Table, empty_table, group, insert
-from ebm_lm.tdrf.templates import CLASS, WORD, Probes, make_probes
+from ebm_lm.tdrf.templates import CLASS, WORD, Grid, Probes, make_probes
 from ebm_lm.threads import map_threads, run_ranges
 
 SIZE_BITS = 24  # a table value is a list's first entry, then this many bits of its size
 SIZE_MASK = (1 << SIZE_BITS) - 1
 _LONG_SHARE = 3  # a word list is long if it has an entry for each so many classes
 _DENSE_SHARE = 4  # a list is dense if it touches one cell in this many
+_MOST_PLACES = 1 << 17  # in the grid of a view that reads several symbols
 
 
 class Lists(NamedTuple):
@@ -31,6 +33,7 @@ class Lists(NamedTuple):
 
     probes: Probes
     table: Table
+    grid: NDArray[np.int64]  # the table of the direct probes
     symbols: NDArray[np.int32]  # (level, word)
     cells: Cells
     first_cell: NDArray[np.int64]  # (probe,) of the level in its open slot
@@ -51,11 +54,26 @@ class _View(NamedTuple):
     """The lists of one slot of one template."""
 
     keys: NDArray[np.uint64]
+    examples: NDArray[np.int64]  # an instance in each list
     starts: NDArray[np.int64]
     sizes: NDArray[np.int64]
     headed: NDArray[np.bool_]
     settled: NDArray[np.uint64]  # (headed list,) the key of a pair's list, or else its own
     entries: NDArray[np.uint32]  # (2, entry): cell and feature
+
+
+def _make_grids(
+    features: Features, views: list[tuple[int, int]]
+) -> tuple[dict[tuple[int, int], Grid], int]:
+    """Give a grid to each view that has few possible keys. Add how many places all take."""
+    grids, places = {}, 1  # place 0 is NO_KEY's
+    for number, slot in views:
+        shape = [features.symbol_count(level) for level in features.templates[number].levels]
+        shape[slot] = 1
+        if len(shape) <= 2 or prod(shape) <= _MOST_PLACES:
+            strides = [prod(shape[at + 1 :]) * (at != slot) for at in range(len(shape))]
+            grids[number, slot], places = Grid(places, strides), places + prod(shape)
+    return grids, places
 
 
 def build_lists(features: Features, *, both_sides: bool) -> Lists:
@@ -70,14 +88,16 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
         for number, template in enumerate(features.templates)
         if template.span <= 2 and template.levels[-1] == WORD
     ]
-    views = shared + [view for view in views if view not in shared]
+    grids, places = _make_grids(features, list(dict.fromkeys(shared + views)))
+    views = [*grids, *(view for view in views if view not in grids)]
     levels = [features.templates[number].levels[slot] for number, slot in views]
     cells, firsts = arrange_cells(features, set(levels))
     first_cell, dense_size = firsts[levels], np.diff(firsts)[levels]
 
     header = int(firsts[CLASS + 1] - firsts[CLASS])
     long = header // _LONG_SHARE if both_sides else 0
-    matches = match_pairs([(features.templates[number], slot) for number, slot in views])
+    wanted = [(features.templates[number], slot) for number, slot in views]
+    matches = match_pairs(wanted)
 
     def one_view(view: int) -> _View:
         number, slot = views[view]
@@ -99,12 +119,17 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
         pair, slots = matches.get(view, (view, slice(None)))
         number, slot = views[pair]
         settled = features.templates[number].keys(columns[:, kept[examples[headed]]][slots], slot)
-        return _View(keys[examples], starts, sizes, headed, settled, entries)
+        return _View(keys[examples], kept[examples], starts, sizes, headed, settled, entries)
 
     parts = map_threads(one_view, range(len(views)))
-    table, first, headed = empty_table(sum(len(part.keys) for part in parts)), 0, []
-    for part, (number, _) in zip(parts, views, strict=True):
-        insert(table, part.keys, (first + part.starts) << SIZE_BITS | part.sizes)
+    table = empty_table(sum(len(part.keys) for part in parts[len(grids) :]))
+    grid, first, headed = np.zeros(places, np.int64), 0, []
+    for part, (number, slot) in zip(parts, views, strict=True):
+        values = (first + part.starts) << SIZE_BITS | part.sizes
+        if own := grids.get((number, slot)):
+            grid[own.first + own.strides @ features.instances[number][:, part.examples]] = values
+        else:
+            insert(table, part.keys, values)
         starts, sizes = first + part.starts[part.headed], part.sizes[part.headed]
         headed.append(np.stack([starts, sizes, np.full_like(sizes, number)], axis=1))
         first += part.entries.shape[1]
@@ -117,8 +142,9 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
     sort_by_class(bounds, cell, feature)
     placements = [len(features.templates[number].placements) for number, _ in views]
     return Lists(
-        make_probes([(features.templates[number], slot) for number, slot in views]),
+        make_probes(wanted, list(grids.values())),
         table,
+        grid,
         features.symbols,
         cells,
         np.repeat(first_cell, placements),

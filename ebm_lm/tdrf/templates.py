@@ -138,22 +138,34 @@ class Probes(NamedTuple):
     offset: NDArray[np.int64]  # (term,)
     level: NDArray[np.uint64]  # (term,)
     multiplier: NDArray[np.uint64]  # (term,)
+    direct: int  # the first so many probes' keys are places in an array, and need no search
 
 
-def make_probes(wanted: Sequence[tuple[Template, int | None]]) -> Probes:
+class Grid(NamedTuple):
+    """A place for every combination of a template's symbols, from `first` on."""
+
+    first: int
+    strides: list[int]  # (slot,)
+
+
+def make_probes(
+    wanted: Sequence[tuple[Template, int | None]], grids: Sequence[Grid] = ()
+) -> Probes:
     """One probe for each placement of each (template, open slot).
 
     With no open slot the key is that of the instance that ends at the position. With one, it is
-    that of the other slots when the open slot is at the position.
+    that of the other slots when the open slot is at the position. `grids` go with the first few.
     """
     heads, terms = [], [0]
-    parts: list[tuple[int, int, np.uint64]] = []
-    for template, open_slot in wanted:
+    parts: list[tuple[int, int, int]] = []
+    for number, (template, open_slot) in enumerate(wanted):
+        hashed = template.salt(open_slot), MULTIPLIERS.tolist()
+        salt, multipliers = grids[number] if number < len(grids) else hashed
         for offsets in template.placements:
             shift = 0 if open_slot is None else offsets[open_slot]
-            heads.append((template.salt(open_slot), offsets[0] - shift, -shift))
+            heads.append((salt, offsets[0] - shift, -shift))
             parts.extend(
-                (offsets[slot] - shift, level, MULTIPLIERS[slot])
+                (offsets[slot] - shift, level, multipliers[slot])
                 for slot, level in enumerate(template.levels)
                 if slot != open_slot
             )
@@ -166,4 +178,5 @@ def make_probes(wanted: Sequence[tuple[Template, int | None]]) -> Probes:
         np.array([part[0] for part in parts], np.int64),
         np.array([part[1] for part in parts], np.uint64),
         np.array([part[2] for part in parts], np.uint64),
+        sum(len(template.placements) for template, _ in wanted[: len(grids)]),
     )
