@@ -5,9 +5,12 @@ import logging
 import os
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
+
+import filelock
 
 from ebm_lm import runs, storage
 from ebm_lm.errors import InputError, require
@@ -17,8 +20,9 @@ from ebm_lm.settings import Settings, differences, read_config, resolve
 from ebm_lm.team import current_team
 from ebm_lm.text.corpora import named_corpus
 from ebm_lm.text.reader import Text
-from ebm_lm.text.training_text import prepare
+from ebm_lm.text.training_text import TrainingText, prepare
 
+_LOCK = ".lock"
 _STEP_SIZES = ("step_size", "learning_rate")  # may change on a resume, to mend a divergence
 
 Place = str | os.PathLike[str]
@@ -92,10 +96,11 @@ def run_training(
     team = current_team()
     if named_folder := folder:
         team.from_leader(lambda: _check_folder(named_folder, resume))
+    test = None
     if corpus:
         require(train is None, "give training files or a named corpus, not both.")
         named = named_corpus(corpus)
-        train, valid = named.train, named.valid if valid is None else valid
+        train, valid, test = named.train, named.valid if valid is None else valid, named.test
     text = prepare(train or [], valid, settings.vocabulary, needs_valid=kind.needs_valid)
     valid_lines = text.vocabulary.decode(text.valid)
     sizes = f"{len(text.train.tokens):,} words in {text.train.size:,} sentences"
@@ -108,32 +113,42 @@ def run_training(
     changed = ", ".join(differences(plan, team.from_leader(lambda: plan)))
     require(not changed, f"process {team.rank} differs from process 0 in: {changed}.")
     made = not (folder and folder.exists())
-    folder = team.from_leader(lambda: _open_folder(folder, plan, arguments, valid_lines))
-
-    run = runs.Run(folder, device, team)
-    try:
-        trained: WordModel = resolve_name(kind.trainer)(text, settings, run)
-    except InputError:
-        if run.folder and not resume and not storage.has_record(run.folder, "checkpoint"):
-            runs.abandon(run.folder, remove=made)
-        raise
-    result = trained.perplexity(iter(valid_lines)) if valid_lines else None
-    report = {
-        "model": model,
-        "out": str(folder) if folder else None,
-        "valid_perplexity": result.perplexity if result else None,
-        "valid_kind": result.kind if result else None,
-        "valid_interval": result.interval if result else None,
-        "valid_sentences_in_train": text.count_in_train(text.valid),
-        **run.report,
-    }
-    if corpus:
-        report["test_sentences_in_train"] = text.count_in_train(text.vocabulary.encode(named.test))
-    run.draw_curves()
-    report["seconds"] = round(time.perf_counter() - started, 2)
-    report["cpu_seconds"] = round(time.process_time() - cpu_started, 2)
-    team.from_leader(lambda: _close_folder(folder, trained, report))
+    with ExitStack() as held:
+        folder = team.from_leader(
+            lambda: _open_folder(folder, resume, plan, arguments, valid_lines, held)
+        )
+        run = runs.Run(folder, device, team)
+        try:
+            trained: WordModel = resolve_name(kind.trainer)(text, settings, run)
+        except InputError:
+            if run.folder and not resume and not storage.has_record(run.folder, "checkpoint"):
+                held.close()
+                runs.abandon(run.folder, remove=made)
+            raise
+        result = trained.perplexity(iter(valid_lines)) if valid_lines else None
+        report: dict[str, Any] = {"model": model, "out": str(folder) if folder else None}
+        report |= _figures(text, result, test) | run.report
+        run.draw_curves()
+        report |= {
+            "seconds": round(time.perf_counter() - started, 2),
+            "cpu_seconds": round(time.process_time() - cpu_started, 2),
+        }
+        team.from_leader(lambda: _close_folder(folder, trained, report))
     return Fitted(trained, result, report)
+
+
+def _figures(
+    text: TrainingText, valid: Perplexity | None, test: list[str] | None
+) -> dict[str, Any]:
+    figures = {
+        "valid_perplexity": valid.perplexity if valid else None,
+        "valid_kind": valid.kind if valid else None,
+        "valid_interval": valid.interval if valid else None,
+        "valid_sentences_in_train": text.count_in_train(text.valid),
+    }
+    if test:
+        figures["test_sentences_in_train"] = text.count_in_train(text.vocabulary.encode(test))
+    return figures
 
 
 def read_plan(folder: Path) -> dict[str, Any]:
@@ -153,23 +168,40 @@ def _check_folder(folder: Path, resume: bool) -> None:
         require(storage.is_vacant(folder), f"{folder}: exists already. Name a new folder{hint}.")
 
 
+def _lock(folder: Path, held: ExitStack) -> None:
+    """Keep other runs out until `held` closes. The system frees the lock if this process dies."""
+    try:
+        held.enter_context(filelock.FileLock(folder / _LOCK, blocking=False))
+    except filelock.Timeout:
+        raise InputError(
+            f"{folder}: another process is training here. Let it finish, or stop it first."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written: {error.strerror}.") from error
+    held.callback(storage.remove, folder / _LOCK)
+
+
 def _open_folder(
     folder: Path | None,
+    resume: bool,
     plan: dict[str, Any],
     arguments: Mapping[str, Any] | None,
     valid_lines: list[str],
+    held: ExitStack,
 ) -> Path | None:
     """Write the plan of a new run, or check that a resumed one has the same."""
     if not (folder or arguments):
         return None
     folder = folder or runs.claim_next(plan["model"])
-    if runs.is_unfinished(folder):
+    storage.make_folder(folder)
+    _lock(folder, held)
+    if (folder / runs.PLAN).exists():  # another run may have come or ended as the text was read
+        _check_folder(folder, resume)
         earlier = read_plan(folder)
         del earlier["arguments"]
         changed = [key.removeprefix("settings.") for key in differences(earlier, plan)]
         fixed = ", ".join(key for key in changed if not key.endswith(_STEP_SIZES))
         require(not fixed, f"{folder}: cannot resume, since these have changed: {fixed}.")
-    storage.make_folder(folder)
     content = json.dumps({**plan, "arguments": arguments}, indent=1)
     storage.write_text(folder / runs.PLAN, content + "\n")
     if valid_lines:

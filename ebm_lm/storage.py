@@ -78,7 +78,7 @@ def write_record(folder: Path, name: str, metadata: Mapping[str, Any], arrays: A
     header = {"format_version": FORMAT_VERSION, "checksum": checksum, **metadata}
     write_text(folder / f"{name}.json", json.dumps(header, indent=1) + "\n")
     for stale in _array_files(folder, name) - {current}:
-        _remove(stale)
+        remove(stale)
 
 
 def has_record(folder: Path, name: str) -> bool:
@@ -87,10 +87,10 @@ def has_record(folder: Path, name: str) -> bool:
 
 def delete_record(folder: Path, name: str) -> None:
     for path in [folder / f"{name}.json", *_array_files(folder, name)]:
-        _remove(path)
+        remove(path)
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     with suppress(PermissionError):  # Windows keeps a file that is mapped
         path.unlink(missing_ok=True)
 

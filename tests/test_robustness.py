@@ -18,6 +18,7 @@ import ebm_lm
 from ebm_lm import compiled
 from ebm_lm.__main__ import main
 from ebm_lm.kinds import KINDS
+from ebm_lm.runs import Run
 from tests.tiny import QUICK, TRAIN, VALID, tiny_model
 
 ODD = {
@@ -66,6 +67,31 @@ def test_a_killed_command_resumes_to_the_same_model(stop, tmp_path, monkeypatch)
         ebm_lm.load("runs/tdrf-001")
     assert main(["train", "--resume"]) == 0
     np.testing.assert_array_equal(ebm_lm.load().log_prob(VALID), expected)
+
+
+def test_a_run_in_progress_is_not_joined(tmp_path, monkeypatch):
+    save, refused = Run.save_checkpoint, []
+
+    def intrude(run, *arguments):
+        save(run, *arguments)
+        with pytest.raises(ebm_lm.InputError, match="another process is training here"):
+            ebm_lm.fit("rnn", TRAIN, VALID, config=QUICK["rnn"], out=tmp_path, resume=True)
+        refused.append(run)
+
+    monkeypatch.setattr(Run, "save_checkpoint", intrude)
+    ebm_lm.fit("rnn", TRAIN, VALID, config=QUICK["rnn"], out=tmp_path)
+    assert refused
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_a_run_that_ends_while_another_reads_its_text_is_not_overwritten(tmp_path):
+    def slow_text():
+        ebm_lm.fit("ngram", TRAIN, out=tmp_path)
+        yield "another text"
+
+    with pytest.raises(ebm_lm.InputError, match="exists already"):
+        ebm_lm.fit("ngram", slow_text(), out=tmp_path)
+    assert "another" not in ebm_lm.load(tmp_path).vocabulary.ids
 
 
 def score_valid(kind):
