@@ -19,7 +19,11 @@ ROWS = {
     "calibration by template and count": (_POSTER_NAME, _POSTER),
     "three clusterings, mixed templates": ("tdrf-untied", {"classes": {"rare": 0}}),
     "rare words clustered by their endings (default)": ("tdrf", {}),
-    "12 more templates, six epochs (tdrf-best)": ("tdrf-best", {"config": "tdrf-best"}),
+    "12 more templates, six epochs": (
+        "tdrf-unembedded",
+        {"config": "tdrf-best", "embeddings": {"rank": 0}},
+    ),
+    "embeddings of rank 64 (tdrf-best)": ("tdrf-best", {"config": "tdrf-best"}),
 }
 
 

@@ -1,7 +1,8 @@
 """Regularisation by template and count, fitted to validation text.
 
 One Gaussian prior cannot suit both a word pair and a class 4-gram that were each seen once. So
-after training, the weights of each template and range of counts are scaled together.
+after training, the weights of each template and range of counts are scaled together. The embedding
+feature gets its weight here too.
 """
 
 import numpy as np
@@ -17,6 +18,7 @@ from ebm_lm.text.sentences import Sentences
 
 _COUNT_EDGES = (2, 3, 6, 20)
 _PRIOR = 10.0  # the precision of each scale around 1, which decides where the text says little
+_EMBEDDING_UNIT = 0.5  # its weight starts at half this, and ends between -1 and 2 times it
 _MOST_TOKENS = 40_000
 
 
@@ -36,16 +38,17 @@ def calibrate(
     text = valid.take(slice(None, None, 1 + len(valid.tokens) // _MOST_TOKENS))
     marked, observed = features.mark(text.take(team.share)), features.count(text)
     ranges = len(_COUNT_EDGES) + 1
-    firsts = np.arange(-1, len(features.templates), dtype=np.int16).clip(0) * np.int16(ranges)
-    groups = np.repeat(firsts, np.diff(features.bounds, prepend=0))
+    firsts = np.arange(-1, len(features.templates) + 1, dtype=np.int16).clip(0) * np.int16(ranges)
+    groups = np.repeat(firsts, np.diff(features.bounds, prepend=0, append=features.size))
     for edge in _COUNT_EDGES:
         groups += counts >= edge
     free = np.where(groups < ranges, 0, weights)
+    free[features.embedded] = _EMBEDDING_UNIT
 
     def by_group(values: Weights) -> NDArray[np.float64]:
-        return np.bincount(groups, values, len(features.templates) * ranges).astype(np.float64)
+        return np.bincount(groups, values, firsts[-1] + ranges).astype(np.float64)
 
-    units = (by_group(observed * free**2) + _PRIOR) ** -0.5  # in which curvature is about 1
+    units = (by_group(abs(observed) * free**2) + _PRIOR) ** -0.5  # in which curvature is about 1
     seen = by_group(observed * free)
 
     def scaled(point: NDArray[np.float64]) -> Weights:
@@ -60,4 +63,6 @@ def calibrate(
 
     bounds = [(-1 / unit, 2 / unit) for unit in units]
     options = {"maxfun": steps, "maxiter": steps}
-    return scaled(minimize(loss, 0 * units, jac=True, bounds=bounds, options=options).x)
+    start = np.zeros(len(units))
+    start[groups[features.embedded]] = 0.5
+    return scaled(minimize(loss, start / units, jac=True, bounds=bounds, options=options).x)

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from ebm_lm.compiled import inner, kernel
 from ebm_lm.tdrf.conditional import Work, choose, mass_of, run_conditionals, weigh
+from ebm_lm.tdrf.embeddings import pairs_at
 from ebm_lm.tdrf.features import Features
-from ebm_lm.tdrf.gibbs import Places, redraw
+from ebm_lm.tdrf.gibbs import Places, redraw, redraw_in_full
 from ebm_lm.tdrf.index import Index, Weights, score_at
 from ebm_lm.tdrf.lists import Lists
 from ebm_lm.tdrf.table import Row
@@ -78,6 +79,7 @@ def sweep(lists: Lists, chains: Chains, rng: np.random.Generator, share: float =
     positions = 1 + np.arange(len(owners)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     phases = np.where(rng.random(len(owners)) < share, positions % (lists.reach + 1), -1)
     index = Index(lists.probes, lists.table, lists.grid, lists.symbols, lists.reach)
+    draw = redraw_in_full if lists.pair_weight[0] else redraw
     for phase in range(lists.reach + 1):
         chain, at = owners[phases == phase], positions[phases == phase]
         # By the neighbours' classes, whose lists are then read while they are cached.
@@ -86,7 +88,7 @@ def sweep(lists: Lists, chains: Chains, rng: np.random.Generator, share: float =
         chain, at = chain[order], at[order]
         seeds = rng.integers(1 << 64, size=len(order), dtype=np.uint64)
         places = Places(chain * rows.shape[1] + at, at, lengths[chain] + 1 - at, seeds)
-        run_conditionals(redraw, len(order), lists, index, places, rows.ravel(), grain=64)
+        run_conditionals(draw, len(order), lists, index, places, rows.ravel(), grain=64)
     return Chains(rows, lengths)
 
 
@@ -118,6 +120,12 @@ def _copy(source: Row, target: Row) -> None:
 
 
 @inner
+def _score_at(lists: Lists, work: Work, index: Index, weights: Weights, row: Row, at: int) -> float:
+    pairs = lists.pair_weight[0] * pairs_at(lists.pairs, row, at)
+    return score_at(index, weights, row, at, work.keys) + pairs
+
+
+@inner
 def _growth(
     lists: Lists,
     work: Work,
@@ -139,9 +147,9 @@ def _growth(
     long[at] = choose(lists, work, uniform * total)
     growth = -np.log(mass_of(lists, work, long[at]) / total)
     for position in range(at, min(at + reach + 1, len(long))):
-        growth += score_at(index, weights, long, position, work.keys)
+        growth += _score_at(lists, work, index, weights, long, position)
         if position > at:
-            growth -= score_at(index, weights, short, position - 1, work.keys)
+            growth -= _score_at(lists, work, index, weights, short, position - 1)
     return growth
 
 

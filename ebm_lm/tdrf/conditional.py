@@ -15,6 +15,7 @@ from ebm_lm.blocks import LANES, block_total, sum_blocks
 from ebm_lm.compiled import aligned_zeros, inner, prefetch
 from ebm_lm.errors import DivergedError
 from ebm_lm.tdrf.cells import TILE, TILE_BLOCKS
+from ebm_lm.tdrf.embeddings import candidate_scores, exponentiate
 from ebm_lm.tdrf.lists import SIZE_BITS, SIZE_MASK, Lists
 from ebm_lm.tdrf.table import Row, find, start_probes
 from ebm_lm.tdrf.templates import CLASS
@@ -38,6 +39,9 @@ class Work(NamedTuple):
     blocks: Floats  # each block's mass, the end symbol's being 0
     tiles: Floats  # each tile's mass
     gathered: Floats  # (TILE,)
+    pull: NDArray[np.float32]  # (rank,)
+    pair_scores: NDArray[np.float32]  # (owner,) what it would add to the embedding feature
+    pair_factors: Floats  # (owner,)
     keys: NDArray[np.uint64]  # (probe,)
     dense: NDArray[np.int64]  # (probe + 1,) the first entries of the dense word lists
     found: NDArray[np.int64]  # (probe, 2): first entry and size of its list
@@ -47,6 +51,7 @@ class Work(NamedTuple):
 
 def _new_work(dtype: type, limit: float, failed: NDArray[np.bool_], lists: Lists) -> Work:
     words, probes = len(lists.cells.word), len(lists.probes.salt)
+    _, owners, rank = lists.pairs.vectors.shape
     return Work(
         aligned_zeros(lists.cells.size, dtype),
         aligned_zeros(words, dtype),
@@ -54,6 +59,9 @@ def _new_work(dtype: type, limit: float, failed: NDArray[np.bool_], lists: Lists
         aligned_zeros(words // LANES, dtype),
         aligned_zeros(words // TILE, dtype),
         aligned_zeros(TILE, dtype),
+        aligned_zeros(rank, np.float32),
+        aligned_zeros(owners, np.float32),
+        aligned_zeros(owners, dtype),
         np.zeros(probes, np.uint64),
         np.zeros(probes + 1, np.int64),
         np.zeros((probes, 2), np.int64),
@@ -190,6 +198,11 @@ def weigh(lists: Lists, work: Work, row: Row, position: int) -> tuple[float, flo
     for class_cell in lists.cells.other_class:
         for at in range(0, words, TILE):
             _multiply_by_class(cells[at:], cells, class_cell[at:], work.gathered)
+    if lists.pair_weight[0]:
+        candidate_scores(lists.pairs, row, position, work.pull, work.pair_scores)
+        exponentiate(work.pair_scores, lists.pair_weight[0], work.pair_factors)
+        for at in range(0, words, TILE):
+            _multiply_by_class(cells[at:], work.pair_factors, lists.owner[at:], work.gathered)
 
     for block in range(0, len(work.blocks), LANES):
         sum_blocks(work.blocks, block, cells, block * LANES)

@@ -18,7 +18,8 @@ _ROWS_AT_ONCE = 1 << 18
 
 
 def exact_log_z(features: Features, weights: Weights, longest: int) -> Normaliser:
-    others = [template.pattern for template in features.templates if set(template.pattern) != {"w"}]
+    others = [f"template {t.pattern}" for t in features.templates if set(t.pattern) != {"w"}]
+    others += ["embedding feature"] * bool(len(features.embeddings.mixes))
     if not others:
         return Normaliser(
             "exact", _sparse(_suffix_tree(features, weights), features, longest)[None]
@@ -26,7 +27,7 @@ def exact_log_z(features: Features, weights: Weights, longest: int) -> Normalise
     span = features.reach + 1
     require(
         (features.end + 1) ** span <= DENSE_LIMIT,
-        f"log Z cannot be exact here. The template {others[0]} is not a word n-gram, so the sum "
+        f"log Z cannot be exact here. The {others[0]} is not a word n-gram, so the sum "
         f"needs every window of {span} words, and {features.end:,} word types make over "
         f"{DENSE_LIMIT:,} of them. Use --method smc or ais, or train with --set templates=w.",
     )

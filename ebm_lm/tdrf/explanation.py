@@ -1,6 +1,8 @@
 """What a TDRF has learnt, and why it gives a sentence its score."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from ebm_lm.tdrf.templates import LEVELS, WORD
 
 BLANK = "_"
 MAX_EXPLAINED_WORDS = 1000
+_EMBEDDINGS = "embeddings"
 _EXAMPLES = 2  # words shown for a class
 
 
@@ -54,6 +57,10 @@ def describe(model: EnergyModel, top: int = 3) -> dict[str, Any]:
         rows.append(
             {"template": template.pattern, "features": len(weights), "strongest": strongest}
         )
+    for weight in tdrf.weights[features.embedded]:
+        text = "pairs up to {} apart, of rank {}".format(*features.embeddings.mixes.shape)
+        strongest = [{"feature": text, "weight": float(weight)}][:top]
+        rows.append({"template": _EMBEDDINGS, "features": 1, "strongest": strongest})
     return {
         "model": tdrf.kind,
         "vocabulary": len(tdrf.vocabulary),
@@ -86,10 +93,9 @@ def explain_sentence(model: EnergyModel, sentence: str, top: int = 3) -> dict[st
         text.tokens[at] = odds.argmax()
 
     marked = features.mark(text)
-    found = tdrf.weights[features.locate(marked)].astype(np.float64)  # (token, placement)
+    found = features.terms(tdrf.weights, marked).astype(np.float64)
     shares = np.zeros(len(marked.tokens))
-    placements = [offsets for template in features.templates for offsets in template.placements]
-    for column, offsets in enumerate(placements):
+    for column, offsets in enumerate(features.term_offsets):
         for offset in offsets:
             shares += np.roll(found[:, column], offset) / len(offsets)
     rows = []
@@ -105,11 +111,14 @@ def explain_sentence(model: EnergyModel, sentence: str, top: int = 3) -> dict[st
                 "replacements": best,
             }
         )
-    by_template = np.bincount(features.probe_templates, found.sum(axis=0)).tolist()
+    names = [features.templates[number].pattern for number in features.probe_templates]
+    by_template: defaultdict[str, float] = defaultdict(float)
+    for name, share in zip_longest(names, found.sum(axis=0), fillvalue=_EMBEDDINGS):
+        by_template[name] += float(share)
     return {
         "log_prob": float(tdrf.score(text)[0]),
         "length_term": float(tdrf.length_term(text.lengths)[0]),
         "boundary_share": float(shares[0] + shares[-1]),
         "words": rows,
-        "templates": {t.pattern: s for t, s in zip(features.templates, by_template, strict=True)},
+        "templates": dict(by_template),
     }

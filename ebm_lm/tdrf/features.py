@@ -2,6 +2,7 @@
 
 Each level numbers its own symbols, with the end and then the start after the rest: with V words,
 those are words V and V + 1. Features are numbered from 1. Number 0 is no feature, and has weight 0.
+The embedding feature, if there is one, comes last.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,14 @@ from numpy.typing import NDArray
 from ebm_lm.compiled import kernel
 from ebm_lm.errors import require
 from ebm_lm.storage import Arrays, stored_array
+from ebm_lm.tdrf.embeddings import (
+    NO_EMBEDDINGS,
+    Embeddings,
+    Pairs,
+    lay_out,
+    score_pairs,
+    stored_embeddings,
+)
 from ebm_lm.tdrf.index import Index, Weights, locate_range, score_range
 from ebm_lm.tdrf.table import empty_table, group, insert
 from ebm_lm.tdrf.templates import LEVELS, WORD, Probes, Template, make_probes
@@ -32,7 +41,9 @@ class Features:
         templates: Sequence[Template],
         classes: NDArray[np.int32],
         instances: Sequence[NDArray[np.int32]],
+        embeddings: Embeddings = NO_EMBEDDINGS,
     ) -> None:
+        self.embeddings = embeddings
         self.templates, self.classes, self.instances = list(templates), classes, list(instances)
         self.end, self.start = classes.shape[1], classes.shape[1] + 1
         levels = np.vstack([np.arange(self.end), classes])
@@ -40,7 +51,8 @@ class Features:
         self.symbols = np.hstack([levels, marks]).astype(np.int32)
         # Template t has the features from bounds[t] up to bounds[t + 1].
         self.bounds = np.cumsum([1, *(columns.shape[1] for columns in self.instances)])
-        self.size = int(self.bounds[-1])  # of a weight vector
+        self.size = int(self.bounds[-1]) + bool(len(embeddings.mixes))  # of a weight vector
+        self.embedded = slice(int(self.bounds[-1]), self.size)  # that feature's place, or none
         self.reach = max(template.span for template in templates) - 1
 
     @classmethod
@@ -83,7 +95,8 @@ class Features:
                 stored_array({name: column}, name, np.int32, (None,), blank.symbol_count(level))
             instances.append(columns)
         require(np.array_equal(instances[0][0], np.arange(words + 1)), "a word has no unigram")
-        return cls(templates, classes, instances)
+        embeddings = stored_embeddings(arrays, blank.start + 1, blank.reach)
+        return cls(templates, classes, instances, embeddings)
 
     @cached_property
     def index(self) -> Index:
@@ -96,6 +109,10 @@ class Features:
     @cached_property
     def probes(self) -> Probes:
         return make_probes([(template, None) for template in self.templates])
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        return lay_out(self.embeddings)
 
     @property
     def probe_templates(self) -> NDArray[np.int64]:
@@ -120,10 +137,38 @@ class Features:
         run_ranges(locate_range, marked.size, self.index, marked, found, grain=64)
         return found
 
-    def position_scores(self, weights: Weights, marked: Sentences) -> NDArray[np.float64]:
-        """Return for each token the summed weights of the features that end at it."""
+    def pair_scores(self, marked: Sentences) -> NDArray[np.float32]:
+        """Return (token, distance): what the pair that ends there adds to the embedding feature."""
+        scores = np.zeros((len(marked.tokens), len(self.embeddings.mixes)), np.float32)
+        if scores.size:
+            run_ranges(score_pairs, marked.size, self.pairs, marked, scores, grain=256)
+        return scores
+
+    def embedding_values(self, marked: Sentences) -> NDArray[np.float64]:
+        """Return each sentence's embedding feature."""
+        return np.add.reduceat(self.pair_scores(marked).sum(1, np.float64), marked.offsets[:-1])
+
+    @property
+    def term_offsets(self) -> list[list[int]]:
+        """For each column that `terms` returns, its slots' offsets from the last."""
+        placements = [offsets for template in self.templates for offsets in template.placements]
+        return placements + [[-1 - gap, 0] for gap in range(len(self.embeddings.mixes))]
+
+    def terms(self, weights: Weights, marked: Sentences) -> NDArray[np.float32]:
+        """Return (token, placement and then distance): what that adds to the score there."""
+        pairs = weights[self.embedded].sum() * self.pair_scores(marked)
+        return np.hstack([weights[self.locate(marked)], pairs])
+
+    def _template_scores(self, weights: Weights, marked: Sentences) -> NDArray[np.float64]:
         scores = np.zeros(len(marked.tokens))
         run_ranges(score_range, marked.size, self.index, weights, marked, scores, grain=256)
+        return scores
+
+    def position_scores(self, weights: Weights, marked: Sentences) -> NDArray[np.float64]:
+        """Return for each token the summed weights of the features that end at it."""
+        scores = self._template_scores(weights, marked)
+        for weight in weights[self.embedded]:
+            scores += weight * self.pair_scores(marked).sum(1, np.float64)
         return scores
 
     def score(self, weights: Weights, text: Sentences) -> NDArray[np.float64]:
@@ -133,8 +178,17 @@ class Features:
 
     def count(self, text: Sentences, shares: NDArray[np.float64] | None = None) -> Weights:
         """Return the sum over sentences of f(x), each times its share."""
-        counts = np.zeros(self.size, np.float32)
         shares = np.ones(text.size) if shares is None else shares
+        counts = self._template_counts(text, shares)
+        if len(self.embeddings.mixes):
+            counts[-1] = sum(
+                shares[piece] @ self.embedding_values(self.mark(text.take(piece)))
+                for piece in pieces(text)
+            )
+        return counts
+
+    def _template_counts(self, text: Sentences, shares: NDArray[np.float64]) -> Weights:
+        counts = np.zeros(self.size, np.float32)
         for piece in pieces(text):
             marked = self.mark(text.take(piece))
             _add(self.locate(marked), np.repeat(shares[piece], marked.lengths), counts)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ebm_lm.blocks import LANES, block_total, copy_block, multiply_block, sum_blocks
 from ebm_lm.compiled import aligned_zeros, inner, kernel, prefetch
 from ebm_lm.tdrf.bounds import class_entries
-from ebm_lm.tdrf.conditional import Floats, Work, pick
+from ebm_lm.tdrf.conditional import Floats, Work, choose, pick, weigh
 from ebm_lm.tdrf.envelope import (
     FULL,
     LONG,
@@ -183,3 +183,20 @@ def redraw(
         find_block(index, tokens, block, count)
         sort_lists(lists, block.found, count, found)
         _draw_block(lists, work, room, found, places, range(first, first + count), tokens)
+
+
+@kernel
+def redraw_in_full(
+    start: int,
+    stop: int,
+    lists: Lists,
+    work: Work,
+    _: Index,
+    places: Places,
+    tokens: NDArray[np.int32],
+) -> None:
+    """`redraw` by weighing every word, for the embedding feature, which the envelope omits."""
+    for draw in range(start, stop):
+        at, before = places.at[draw], places.before[draw]
+        total, _end = weigh(lists, work, tokens[at - before : at + places.after[draw] + 1], before)
+        tokens[at] = choose(lists, work, _uniform(places.seed[draw], np.int64(0)) * total)

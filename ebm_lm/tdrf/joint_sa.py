@@ -227,8 +227,11 @@ def moments(features: Features, text: Sentences) -> tuple[Weights, Weights]:
     scratch, lengths = np.zeros((features.size, 2), np.int32), text.lengths
     for length in np.unique(lengths):
         same = text.take(lengths == length)
-        found = features.locate(features.mark(same)).reshape(same.size, -1)
-        _add_moments(found, scratch, totals, squares)
+        marked = features.mark(same)
+        _add_moments(features.locate(marked).reshape(same.size, -1), scratch, totals, squares)
+        values = features.embedding_values(marked)
+        totals[features.embedded] += values.sum()
+        squares[features.embedded] += values.var() * same.size
     return totals / np.float32(text.size), (squares / text.size).astype(np.float32)
 
 

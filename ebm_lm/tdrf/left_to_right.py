@@ -103,24 +103,26 @@ def expected_counts(features: Features, lists: Lists, marked: Sentences) -> tupl
 
     Also return the sum of log Z(history). Counts are summed in fixed point, so that they do not
     depend on how threads share the work. Rounding is dithered, so that small probabilities add up.
+    The embedding feature is left at 0 while its weight is.
     """
     tied = max(len(template.placements) for template in features.templates)
     scale = 2.0**30 / max(len(marked.tokens) * tied, 1)
     histories, threads = _histories(lists, marked), thread_count()
-    log_z = np.empty(len(histories.stops))
+    results = np.zeros((2, len(histories.stops)))
     sums = np.empty((threads, len(lists.factor)), np.int32)
 
     def attempt(new_work: NewWork) -> None:
         def one_part(part: int) -> None:
             sums[part] = 0
-            _expect(part, threads, lists, new_work(lists), histories, scale, sums[part], log_z)
+            _expect(part, threads, lists, new_work(lists), histories, scale, sums[part], results)
 
         map_threads(one_part, range(threads))
 
     with_enough_range(attempt)
     counts = np.zeros(features.size, np.float32)
     run_ranges(_collect, sums.shape[1], sums, lists.feature, scale, counts, grain=1 << 16)
-    return counts, float(log_z.sum())
+    log_z, counts[features.embedded] = results.sum(axis=1)
+    return counts, float(log_z)
 
 
 @kernel
@@ -162,6 +164,14 @@ def _to_fixed_point(
 
 
 @inner
+def _weighted_pairs(lists: Lists, work: Work, shares: NDArray[np.int32]) -> float:
+    total = 0.0
+    for cell in range(len(lists.owner)):
+        total += shares[cell] * work.pair_scores[lists.owner[cell]]
+    return total
+
+
+@inner
 def _add_dense(sums: NDArray[np.int32], shares: NDArray[np.int32]) -> None:
     for i in range(len(sums)):
         sums[i] += shares[i]
@@ -184,11 +194,12 @@ def _expect(
     histories: Histories,
     scale: float,
     sums: NDArray[np.int32],
-    log_z: Floats,
+    results: Floats,
 ) -> None:
     """Threads take turns at runs of histories, since a frequent word's cost more.
 
     Shares wait in `pending` until the previous word changes, and then go to its lists at once.
+    `results` gets each history's log Z, and its mean of the embedding feature.
     """
     shares, pending = np.zeros(lists.cells.size, np.int32), np.zeros(lists.cells.size, np.int32)
     for i in range(len(histories.stops)):
@@ -199,8 +210,10 @@ def _expect(
             first, size = work.found[probe, 0], work.found[probe, 1]
             for ahead in range(first, first + min(int(size), FETCHED), 16):
                 prefetch(sums, ahead)
-        log_z[i] = np.log(total + end)
+        results[0, i] = np.log(total + end)
         _to_fixed_point(lists, work, end, scale / (total + end), i * _GOLDEN % 1, shares)
+        if lists.pair_weight[0]:
+            results[1, i] = _weighted_pairs(lists, work, shares) / scale
         _spread(lists, work, lists.shared, len(work.found), shares, sums)
         _add_dense(pending, shares)
         last = (i + 1) % _RUN == 0 or i + 1 == len(histories.stops)

@@ -15,6 +15,7 @@ from ebm_lm.blocks import LANES
 from ebm_lm.compiled import aligned_zeros, kernel
 from ebm_lm.tdrf.bounds import Bounds, arrange_bounds, match_pairs, set_bounds, sort_by_class
 from ebm_lm.tdrf.cells import Cells, arrange_cells
+from ebm_lm.tdrf.embeddings import Pairs
 from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.table import Table, empty_table, group, insert
@@ -43,6 +44,9 @@ class Lists(NamedTuple):
     factor: NDArray[np.float32]  # (entry,)
     shared: int  # the first so many probes give word lists that depend on the previous word alone
     bounds: Bounds  # for Gibbs draws, so only where both sides are indexed
+    pairs: Pairs
+    owner: NDArray[np.uint32]  # (word cell,) of its embedding; empty if there are none
+    pair_weight: NDArray[np.float32]  # (1,) the embedding feature's, or 0
 
     @property
     def reach(self) -> int:
@@ -140,6 +144,7 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
     keys = np.hstack([[part.keys[part.headed], part.settled] for part in parts]).T
     bounds = arrange_bounds(features, cells, header, np.concatenate(headed), keys, long)
     sort_by_class(bounds, cell, feature)
+    owner = features.embeddings.owner.astype(np.uint32)
     placements = [len(features.templates[number].placements) for number, _ in views]
     return Lists(
         make_probes(wanted, list(grids.values())),
@@ -154,6 +159,9 @@ def build_lists(features: Features, *, both_sides: bool) -> Lists:
         aligned_zeros(len(cell), np.float32),
         len(shared),
         bounds,
+        features.pairs,
+        owner[cells.word.clip(0)] if len(owner) else owner,
+        np.zeros(1, np.float32),
     )
 
 
@@ -163,6 +171,8 @@ def set_weights(lists: Lists, weights: Weights) -> Lists:
         _gather, len(lists.factor), np.exp(weights), lists.feature, lists.factor, grain=1 << 16
     )
     lists.factor[: len(lists.cells.word)][lists.cells.word < 0] = 0
+    if len(lists.owner):
+        lists.pair_weight[0] = weights[-1]
     if lists.bounds.long:
         set_bounds(lists.bounds, lists.cell, lists.factor, weights)
     return lists

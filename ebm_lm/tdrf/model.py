@@ -94,6 +94,7 @@ class Tdrf(WordModel):
         return metadata, {
             "classes": self.features.classes,
             **{f"instances_{n}": columns for n, columns in enumerate(self.features.instances)},
+            **self.features.embeddings.arrays(),
             "weights": self.weights,
             "lookahead": self.lookahead,
             **self.prior.arrays(),

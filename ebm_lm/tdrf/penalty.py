@@ -23,7 +23,8 @@ def precisions(features: Features, settings: "PenaltySettings") -> Weights:
         * settings.class_factor ** sum(level != WORD for level in template.levels)
         for template in features.templates
     ]
-    return np.repeat(np.array([1, *by_template], np.float32), np.diff(features.bounds, prepend=0))
+    sizes = np.diff(features.bounds, prepend=0, append=features.size)
+    return np.repeat(np.array([1, *by_template, settings.weight], np.float32), sizes)
 
 
 def in_range(weights: Weights) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from ebm_lm.settings import Section, Settings
+from ebm_lm.tdrf.embeddings import AT_ONCE, MAX_RANK
 from ebm_lm.tdrf.features import MAX_CLASSES
 from ebm_lm.tdrf.normaliser import LONGEST_LIMIT
 from ebm_lm.tdrf.templates import parse_templates
@@ -18,6 +19,12 @@ class ClassSettings(Section):
     fine: int = Field(default=600, ge=1, le=MAX_CLASSES)
     rare: int = Field(default=8, ge=0)
     file: str | None = None
+
+
+class EmbeddingSettings(Section):
+    rank: int = Field(default=0, ge=0, le=MAX_RANK, multiple_of=AT_ONCE)  # 0: no embeddings
+    words: int = Field(default=16_000, ge=0)
+    epochs: int = Field(default=5, ge=1)
 
 
 class PenaltySettings(Section):
@@ -62,6 +69,7 @@ class TdrfSettings(Settings):
     cutoff: int | None = Field(default=None, ge=1)  # None: 1, and 2 for a large text
     max_length: int = Field(default=100, ge=4, le=LONGEST_LIMIT)
     classes: ClassSettings = ClassSettings()
+    embeddings: EmbeddingSettings = EmbeddingSettings()
     l2: PenaltySettings = PenaltySettings()
     warm_start: WarmStartSettings = WarmStartSettings()
     sa: SaSettings = SaSettings()

@@ -42,12 +42,11 @@ def likeliest_phrases(
     The constant is that which makes single words as frequent as they are in `text`.
     """
     rates, spans = np.full(text.size, -np.inf), np.zeros((text.size, 2), np.int64)
-    alone = 0.0
+    alone, firsts = 0.0, np.array([offsets[0] for offsets in features.term_offsets])
     for piece in pieces(text):
         marked = features.mark(text.take(piece))
-        found = features.locate(marked)
-        arguments = weights, features.probes.first, marked.offsets, slope
-        alone += _best_spans(found, *arguments, rates[piece], spans[piece])
+        arguments = features.terms(weights, marked), firsts, marked.offsets, slope
+        alone += _best_spans(*arguments, rates[piece], spans[piece])
     frequencies = np.bincount(text.tokens)[text.tokens] / len(text.tokens)
     return rates + np.log(frequencies).mean() - alone / len(text.tokens), spans
 
@@ -77,8 +76,7 @@ def find_suspects(
 
 @kernel
 def _best_spans(
-    found: NDArray[np.int32],
-    weights: Weights,
+    terms: NDArray[np.float32],
     first: NDArray[np.int64],
     offsets: NDArray[np.int64],
     slope: float,
@@ -86,8 +84,8 @@ def _best_spans(
     spans: NDArray[np.int64],
 ) -> float:
     """Fill in each marked sentence's best span. Return the summed scores of all words alone."""
-    before = np.zeros(len(found) + 1)  # the sum of what ends before this token
-    across = np.zeros(len(found))  # what starts before this token and does not end before it
+    before = np.zeros(len(terms) + 1)  # the sum of what ends before this token
+    across = np.zeros(len(terms))  # what starts before this token and does not end before it
     alone = 0.0
     for i in range(len(rates)):
         start, end = offsets[i] + 1, offsets[i + 1] - 1
@@ -95,8 +93,8 @@ def _best_spans(
             before[token + 1] = before[token] - slope
             alone -= slope
             for probe in range(len(first)):
-                if found[token, probe]:
-                    weight = weights[found[token, probe]]
+                weight = terms[token, probe]
+                if weight:
                     before[token + 1] += weight
                     alone += weight if first[probe] == 0 else 0
                     for inside in range(token + first[probe] + 1, token + 1):

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ebm_lm.tdrf.embeddings import LATER
 from ebm_lm.tdrf.features import Features, pieces
 from ebm_lm.tdrf.index import Weights
 from ebm_lm.text.sentences import Sentences
@@ -16,7 +17,9 @@ class TorchFeatures(Features):
     """The same features and keys. Keys are int64 here, which wraps as the kernels' uint64 does."""
 
     def __init__(self, features: Features, device: str) -> None:
-        super().__init__(features.templates, features.classes, features.instances)
+        super().__init__(
+            features.templates, features.classes, features.instances, features.embeddings
+        )
         self.device = torch.device(device)
 
     def _tensor(self, array: NDArray[np.generic]) -> Tensor:
@@ -33,11 +36,16 @@ class TorchFeatures(Features):
         ordered, places = self._tensor(keys).sort()
         return ordered, places + 1
 
-    def _found(self, marked: Sentences) -> Tensor:
-        probes, (known, numbers) = self.probes, self._sorted_keys
+    def _placed(self, marked: Sentences) -> tuple[Tensor, Tensor, Tensor]:
+        """The tokens, their numbers, and their positions in their sentences."""
         tokens, offsets = self._tensor(marked.tokens), self._tensor(marked.offsets)
         at = torch.arange(len(tokens), device=self.device)
-        position = at - offsets[:-1].repeat_interleave(offsets.diff(), output_size=len(tokens))
+        starts = offsets[:-1].repeat_interleave(offsets.diff(), output_size=len(tokens))
+        return tokens, at, at - starts
+
+    def _found(self, marked: Sentences) -> Tensor:
+        probes, (known, numbers) = self.probes, self._sorted_keys
+        tokens, at, position = self._placed(marked)
         streams = self._tensor(self.symbols)[:, tokens].long()  # (level, token)
         levels = self._tensor(probes.level)
         terms = streams[levels, (at[:, None] + self._tensor(probes.offset)).clamp(min=0)]
@@ -51,16 +59,28 @@ class TorchFeatures(Features):
     def locate(self, marked: Sentences) -> NDArray[np.int32]:
         return self._found(marked).int().cpu().numpy()
 
-    def position_scores(self, weights: Weights, marked: Sentences) -> NDArray[np.float64]:
+    def pair_scores(self, marked: Sentences) -> NDArray[np.float32]:
+        owner, vectors, _, pulls = self.pairs
+        scores = np.zeros((len(marked.tokens), pulls.shape[1]), np.float32)
+        tables = [self._tensor(each) for each in (owner, vectors[LATER], pulls[LATER])]
+        for piece in pieces(marked) if scores.size else ():
+            tokens, _, position = self._placed(marked.take(piece))
+            owners, own = tables[0][tokens], scores[marked.offsets[piece.start] :][: len(tokens)]
+            later = tables[1][owners]
+            for distance, pull in enumerate(tables[2], 1):
+                products = (pull[owners.roll(distance)] * later).sum(dim=1)
+                own[:, distance - 1] = (products * (position >= distance)).cpu().numpy()
+        return scores
+
+    def _template_scores(self, weights: Weights, marked: Sentences) -> NDArray[np.float64]:
         table = self._tensor(weights)
         parts = [
             table[self._found(marked.take(piece))].double().sum(dim=1) for piece in pieces(marked)
         ]
         return torch.cat(parts).cpu().numpy()
 
-    def count(self, text: Sentences, shares: NDArray[np.float64] | None = None) -> Weights:
+    def _template_counts(self, text: Sentences, shares: NDArray[np.float64]) -> Weights:
         counts = torch.zeros(self.size, dtype=torch.float64, device=self.device)
-        shares = np.ones(text.size) if shares is None else shares
         for piece in pieces(text):
             marked = self.mark(text.take(piece))
             found = self._found(marked)

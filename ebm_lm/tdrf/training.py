@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ebm_lm.errors import DivergedError
+from ebm_lm.errors import DivergedError, require
 from ebm_lm.lengths import LengthPrior
 from ebm_lm.runs import Run
 from ebm_lm.storage import Arrays
 from ebm_lm.tdrf.classes import word_classes
+from ebm_lm.tdrf.embeddings import NO_EMBEDDINGS, Embeddings, stored_embeddings
 from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.joint_sa import JointSa, SaState
@@ -39,7 +40,7 @@ _LEAST_CHAINS = 200
 _ZETA_WORK = 4000  # steps for zeta alone, times the lists that one conditional reads
 _DIVERGED = 2.0  # times the perplexity at the start of SA
 _SHRINK = (0.9, 0.7, 0.4, 0.0)  # of the way from unigrams, if no checkpoint passes the checks
-_FOLD, _CHAINS, _STEP, _VALIDATE, _SETTLE, _FINAL, _RESTART, _REFIT = range(8)  # random streams
+_FOLD, _CHAINS, _STEP, _VALIDATE, _SETTLE, _FINAL, _RESTART, _REFIT, _EMBED = range(9)  # streams
 
 log = logging.getLogger(__name__)
 
@@ -71,10 +72,23 @@ class _Trainer:
             classes = self.team.from_leader(
                 lambda: word_classes(templates, settings.classes, text.vocabulary, self.train)
             )
-        self.features = on_device(Features.collect(templates, classes, self.train), run.device)
-        log.info("%s features.", f"{self.features.size - 1:,}")
-        check_memory(self.features, self.train)
+        plain = Features.collect(templates, classes, self.train)
+        log.info("%s features.", f"{plain.size - 1:,}")
+        check_memory(plain, self.train)
+        features = Features(templates, classes, plain.instances, self._embeddings(plain))
+        self.features = on_device(features, run.device)
         self.precisions = precisions(self.features, settings.l2)
+
+    def _embeddings(self, features: Features) -> Embeddings:
+        if not self.settings.embeddings.rank:
+            return NO_EMBEDDINGS
+        require(features.reach, "embeddings reach as far as the templates: add one such as ww.")
+        if self.arrays:
+            return stored_embeddings(self.arrays, features.start + 1, features.reach)
+        from ebm_lm.tdrf.bilinear import train_embeddings
+
+        arguments = features, self.train, self.settings.embeddings, self._rng(_EMBED)
+        return self.team.from_leader(lambda: train_embeddings(*arguments))
 
     @cached_property
     def sa(self) -> JointSa:
@@ -89,7 +103,8 @@ class _Trainer:
         return np.random.default_rng([self.settings.seed, step, 1 + stream])
 
     def _save(self, state: dict[str, Any], arrays: Arrays) -> None:
-        self.resumed, self.arrays = state, {**arrays, "classes": self.features.classes}
+        fixed = {"classes": self.features.classes, **self.features.embeddings.arrays()}
+        self.resumed, self.arrays = state, arrays | fixed
         self.run.save_checkpoint(self.resumed, self.arrays)
 
     @contextmanager

@@ -72,6 +72,7 @@ class WarmStart:
         set_weights(self.lists, state.weights)
         surplus = self.features.count(text)
         surplus -= expected_counts(self.features, self.lists, self.features.mark(text))[0]
+        surplus[self.features.embedded] = 0  # it has seen this text, so calibration sets its weight
         size = self.settings.step_size * min(1, 2 * (1 - step / (self.epochs * self.batches)))
         arguments = state, self.team.total(surplus), self.l2, np.float32(size)
         run_ranges(_adagrad, self.features.size, *arguments, grain=1 << 16)

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from ebm_lm.tdrf.embeddings import Embeddings
 from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.lists import build_lists, set_weights
 from ebm_lm.tdrf.proposal import make_proposal
@@ -24,7 +25,7 @@ def decode(text):
 
 class Field:
     def __init__(
-        self, templates=EVERY_KIND, words=4, scale=0.3, seed=0, rows=None, classes=(3, 2, 3)
+        self, templates=EVERY_KIND, words=4, scale=0.3, seed=0, rows=None, classes=(3, 2, 3), rank=0
     ):
         rng = np.random.default_rng(seed)
         self.words = words
@@ -33,8 +34,17 @@ class Field:
         self.features = Features.collect(
             parse_templates(templates), self.classes, encode(self.rows)
         )
+        if rank:
+            owners = min(words + 1, 3000)  # so that some share theirs
+            embeddings = Embeddings(
+                (rng.permutation(words + 2) % owners).astype(np.int32),
+                rng.integers(-127, 128, (2, owners, rank), np.int8),
+                rng.normal(0, 1e-4 / rank, (self.features.reach, rank, rank)).astype(np.float32),
+            )
+            parts = self.features.templates, self.classes, self.features.instances
+            self.features = Features(*parts, embeddings)
         self.weights = (scale * rng.standard_normal(self.features.size)).astype(np.float32)
-        self.weights[0] = 0
+        self.weights[0], self.weights[self.features.embedded] = 0, min(2 * scale, 4)
         instances = (
             (template.pattern, tuple(column))
             for template, columns in zip(
@@ -53,6 +63,7 @@ class Field:
     def proposal(self):
         """With an arbitrary lookahead, which must change no result."""
         lookahead = 0.5 * np.append(np.float32(0), self.weights[:0:-1]).clip(-0.3, 0.3)
+        lookahead[self.features.embedded] = 0
         forward = build_lists(self.features, both_sides=False)
         return make_proposal(self.features, forward, self.weights, lookahead)
 
@@ -69,11 +80,26 @@ class Field:
     def _active(self, row):
         return [self.numbers[key] for _, key in self.instances(row) if key in self.numbers]
 
+    def pairs(self, row):
+        """For each marked position, what the pairs that end there add to the embedding feature."""
+        owner, (u, v), mixes = self.features.embeddings
+        marked = [self.words + 1, *row, self.words]
+        return [
+            sum(
+                v[owner[word]] @ mix.astype(float) @ u[owner[marked[at - distance]]]
+                for distance, mix in enumerate(mixes[:at], 1)
+            )
+            for at, word in enumerate(marked)
+        ]
+
     def score(self, row):
-        return self.weights[self.active(tuple(row))].sum(dtype=float)
+        embedded = self.weights[self.features.embedded].sum(dtype=float) * sum(self.pairs(row))
+        return self.weights[self.active(tuple(row))].sum(dtype=float) + embedded
 
     def counts(self, row):
-        return np.bincount(self.active(tuple(row)), minlength=self.features.size)
+        counts = np.bincount(self.active(tuple(row)), minlength=self.features.size).astype(float)
+        counts[self.features.embedded] = sum(self.pairs(row))
+        return counts
 
     def sentences(self, length):
         return list(itertools.product(range(self.words), repeat=length))

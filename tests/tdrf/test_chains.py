@@ -10,9 +10,9 @@ LONGEST = 4
 COUNT = 40_000
 
 
-@pytest.fixture(scope="module")
-def target():
-    field = Field(words=3)
+@pytest.fixture(scope="module", params=[0, 8], ids=["plain", "embedded"])
+def target(request):
+    field = Field(words=3, rank=request.param)
     log_bias = np.log([1, 2, 3, 4, 3]) - field.log_z(LONGEST)
     rows = [row for length in range(LONGEST + 1) for row in field.sentences(length)]
     probabilities = np.exp([field.score(row) + log_bias[len(row)] for row in rows]) / 13

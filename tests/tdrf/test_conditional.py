@@ -9,18 +9,21 @@ from tests.tdrf.oracle import EVERY_KIND, Field, decode, encode, fits
 
 
 @pytest.mark.parametrize(
-    ("templates", "words", "scale"),
+    ("templates", "words", "scale", "rank"),
     [
-        (EVERY_KIND, 4, 0.5),
-        ("w+c+wsh+csh+tied", 4, 0.5),
-        (EVERY_KIND, 4, 15.0),  # products overflow float32
-        ("w+c+cpw+wb", 1100, 0.5),  # several tiles, with sparse and dense lists
+        (EVERY_KIND, 4, 0.5, 0),
+        (EVERY_KIND, 4, 0.5, 16),
+        ("w+c+wsh+csh+tied", 4, 0.5, 0),
+        (EVERY_KIND, 4, 15.0, 0),  # products overflow float32
+        (EVERY_KIND, 4, 15.0, 8),
+        ("w+c+cpw+wb", 1100, 0.5, 0),  # several tiles, with sparse and dense lists
+        ("ww", 2100, 0.5, 8),  # several tiles of embeddings
     ],
 )
-def test_the_conditional_is_exact(templates, words, scale):
+def test_the_conditional_is_exact(templates, words, scale, rank):
     rng = np.random.default_rng(1)
     rows = [[0, int(word), 1, 2] for word in rng.integers(words, size=600)] if words > 4 else None
-    field = Field(templates, words, scale, rows=rows)
+    field = Field(templates, words, scale, rows=rows, rank=rank)
     for row in [[3], [0, 5 % words, 1, 2], list(field.rows[0])]:
         marked = field.features.mark(encode([row])).tokens
         found = conditionals(field.lists, marked, range(1, len(row) + 1))
@@ -45,14 +48,17 @@ def next_word_features(field, prefix):
     """(word or end, feature): the counts of the features that end at the next position."""
     table = np.zeros((field.words + 1, field.features.size))
     for word in range(field.words + 1):
-        for at, key in field.instances([*prefix, word] if word < field.words else prefix):
+        row = [*prefix, word] if word < field.words else prefix
+        table[word, field.features.embedded] = field.pairs(row)[len(prefix) + 1]
+        for at, key in field.instances(row):
             if at == len(prefix) + 1 and key in field.numbers:
                 table[word, field.numbers[key]] += 1
     return table
 
 
-def test_next_word_normalisers_and_expected_counts_are_exact():
-    field = Field()
+@pytest.mark.parametrize("rank", [0, 8])
+def test_next_word_normalisers_and_expected_counts_are_exact(rank):
+    field = Field(rank=rank)
     lists = set_weights(build_lists(field.features, both_sides=False), field.weights)
     rows = [list(row) for row in field.rows[:6]]
     tables = [next_word_features(field, row[:n]) for row in rows for n in range(len(row) + 1)]

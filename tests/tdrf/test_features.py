@@ -40,6 +40,18 @@ def test_the_torch_features_equal_the_kernels(device, names, seed):
     np.testing.assert_allclose(batched.count(text, shares), plain.count(text, shares), rtol=1e-5)
 
 
+@pytest.mark.parametrize("device", [None, "cpu", pytest.param("cuda", marks=NO_CUDA)])
+def test_the_embedding_feature_equals_a_plain_sum(device):
+    field = Field(rank=24)
+    features = TorchFeatures(field.features, device) if device else field.features
+    rows, shares = [(), *field.rows], np.random.default_rng(0).random(len(field.rows) + 1)
+    scores = features.score(field.weights, encode(rows))
+    np.testing.assert_allclose(scores, [field.score(row) for row in rows], atol=1e-5)
+    expected = shares @ [field.counts(row) for row in rows]
+    np.testing.assert_allclose(features.count(encode(rows), shares), expected, atol=1e-4)
+    assert abs(expected[-1]) > 0.1
+
+
 def test_the_features_are_the_instances_seen_often_enough():
     field = Field("w:3+ww:1+cs:2+tied:4")
     cutoffs = {template.pattern: template.cutoff for template in field.features.templates}
@@ -50,7 +62,7 @@ def test_the_features_are_the_instances_seen_often_enough():
 
 
 def test_moments_are_the_mean_and_the_variance_within_lengths():
-    field = Field(EVERY_KIND)
+    field = Field(EVERY_KIND, rank=8)
     counts = np.array([field.counts(row) for row in field.rows])
     lengths = np.array([len(row) for row in field.rows])
     within = sum((lengths == n).mean() * counts[lengths == n].var(axis=0) for n in set(lengths))

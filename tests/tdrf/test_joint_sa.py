@@ -28,8 +28,10 @@ def test_zeta_reaches_the_true_log_z(full_stop):
     np.testing.assert_allclose(sa.zeta(state), field.log_z(6), atol=0.08)
 
 
-def test_sa_reaches_the_true_optimum():
-    field, rng = Field("ww+c-c+cw", words=3, scale=0, rows=ROWS), np.random.default_rng(2)
+@pytest.mark.parametrize(("templates", "rank"), [("ww+c-c+cw", 0), ("b-b", 8)])
+def test_sa_reaches_the_true_optimum(templates, rank):
+    field = Field(templates, words=3, scale=0, rows=ROWS, classes=(3, 1, 3), rank=rank)
+    rng = np.random.default_rng(2)
     tables = [np.array([field.counts(x) for x in field.sentences(n)]) for n in range(LONGEST + 1)]
     lengths, data = np.bincount([len(row) for row in ROWS]), sum(map(field.counts, ROWS))
 
@@ -47,7 +49,7 @@ def test_sa_reaches_the_true_optimum():
     for step in range(1, 1500):
         sa.move(state, step**-0.6, 0.25 * (step % 20 == 0), rng)
         sa.learn(state, 0.2 / (1 + max(0, step - 600) / 30))
-    assert loss(0 * best.x)[0] - best.fun > 20
+    assert loss(0 * best.x)[0] - best.fun > 5
     assert loss(state.weights.astype(float))[0] - best.fun < 0.1
     field.weights = state.weights
     np.testing.assert_allclose(sa.zeta(state), field.log_z(LONGEST), atol=0.08)

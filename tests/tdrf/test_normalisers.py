@@ -22,6 +22,12 @@ def test_exact_log_z_equals_enumeration(templates):
     np.testing.assert_array_equal(found.smoothed, found.log_z)
 
 
+def test_exact_log_z_counts_the_embedding_feature():
+    field = Field("w", words=3, rank=8)
+    found = exact_log_z(field.features, field.weights, 6)
+    np.testing.assert_allclose(found.log_z, field.log_z(6), atol=1e-5)
+
+
 def test_exact_says_why_it_cannot_apply():
     field = Field("w+c", words=200)
     with pytest.raises(InputError, match="not a word n-gram"):
@@ -29,10 +35,11 @@ def test_exact_says_why_it_cannot_apply():
 
 
 @pytest.mark.parametrize("method", ["smc", "reverse", "ais"])
-def test_estimators_reach_the_true_log_z(method):
-    field, rng = Field(words=3), np.random.default_rng(0)
+@pytest.mark.parametrize("rank", [0, 8])
+def test_estimators_reach_the_true_log_z(method, rank):
+    field, rng = Field(words=3, rank=rank), np.random.default_rng(0)
     if method == "ais":
-        found = ais(field.lists, field.proposal, np.full(7, 60), 20, rng)
+        found = ais(field.lists, field.proposal, np.full(7, 300), 20, rng)
     else:
         suspects = encode(field.rows[:8]) if method == "reverse" else None
         found = smc(field.proposal, PRIOR, 6, 40_000, rng, suspects)
