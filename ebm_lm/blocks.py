@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 LANES = 16
+WIDE = 4 * LANES
 
 _operation: Callable[[Callable[..., Any]], Any] = intrinsic
 _INDEX = ir.IntType(32)
@@ -86,6 +87,25 @@ def round_block(_: Any, target: Any, source: Any, at: Any, scale: Any, offset: A
         builder.store(builder.fptosi(value, ir.VectorType(_INDEX, LANES)), whole, align=1)
 
     return numba.void(target, source, at, source.dtype, source.dtype), generate
+
+
+@_operation
+def add_products(_: Any, sums: Any, at: Any, factors: Any, matrix: Any) -> Any:
+    """Add to `WIDE` float32 sums the product of `factors` with a (factor, WIDE) integer matrix."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target = _pointer(context, builder, sums, arguments[0], arguments[1], WIDE)
+        rows = _pointer(context, builder, matrix, arguments[3], _INDEX(0), WIDE)
+        vector = context.make_array(factors)(context, builder, arguments[2])
+        total = cgutils.alloca_once_value(builder, builder.load(target, align=1))
+        with cgutils.for_range(builder, vector.nitems) as loop:
+            factor = spread(builder, builder.load(builder.gep(vector.data, [loop.index])), WIDE)
+            row = builder.load(builder.gep(rows, [loop.index]), align=1)
+            term = builder.fmul(factor, builder.sitofp(row, factor.type), flags=["contract"])
+            builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+        builder.store(builder.load(total), target, align=1)
+
+    return numba.void(sums, numba.int64, factors, matrix), generate
 
 
 def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:

@@ -16,7 +16,7 @@ from tests.tiny import VALID, tiny_model
 FIXTURES = Path(__file__).parent / "models"
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, "tdrf-embedded"])
 def test_models_of_format_1_open_whole(kind):
     expected = json.loads((FIXTURES / "format-1" / "log_probs.json").read_text())[kind]
     model = ebm_lm.load(FIXTURES / "format-1" / kind)
@@ -91,7 +91,7 @@ def try_tampered(kind, seed, folder):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, "tdrf-embedded"])
 def test_a_strangers_model_is_checked_on_load(kind, tmp_path):
     assert sum(try_tampered(kind, seed, tmp_path) for seed in range(40)) >= 12
 

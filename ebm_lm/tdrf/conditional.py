@@ -51,7 +51,7 @@ class Work(NamedTuple):
 
 def _new_work(dtype: type, limit: float, failed: NDArray[np.bool_], lists: Lists) -> Work:
     words, probes = len(lists.cells.word), len(lists.probes.salt)
-    _, owners, rank = lists.pairs.vectors.shape
+    _, groups, rank, wide = lists.pairs.columns.shape
     return Work(
         aligned_zeros(lists.cells.size, dtype),
         aligned_zeros(words, dtype),
@@ -60,8 +60,8 @@ def _new_work(dtype: type, limit: float, failed: NDArray[np.bool_], lists: Lists
         aligned_zeros(words // TILE, dtype),
         aligned_zeros(TILE, dtype),
         aligned_zeros(rank, np.float32),
-        aligned_zeros(owners, np.float32),
-        aligned_zeros(owners, dtype),
+        aligned_zeros(groups * wide, np.float32),
+        aligned_zeros(groups * wide, dtype),
         np.zeros(probes, np.uint64),
         np.zeros(probes + 1, np.int64),
         np.zeros((probes, 2), np.int64),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ebm_lm.blocks import WIDE, add_products
 from ebm_lm.compiled import inner, kernel
 from ebm_lm.errors import require
 from ebm_lm.storage import Arrays, stored_array
@@ -16,9 +17,7 @@ from ebm_lm.tdrf.table import Row
 from ebm_lm.text.sentences import Sentences
 
 EARLIER, LATER = range(2)  # the sides of a pair
-AT_ONCE = 8  # the rank is a multiple of this
 MAX_RANK = 512
-_TILE = 2048  # owners whose sums stay in the nearest cache
 _HALVINGS = 6
 _LARGEST_MIX = 1e6  # so that no score overflows
 
@@ -47,7 +46,7 @@ def stored_embeddings(arrays: Arrays, symbols: int, reach: int) -> Embeddings:
     vectors = stored_array(arrays, "embedding_vectors", np.int8, (2, None, None))
     _, owners, rank = vectors.shape
     require(
-        0 < rank <= MAX_RANK and rank % AT_ONCE == 0 and owners <= symbols and reach,
+        0 < rank <= MAX_RANK and owners <= symbols and reach,
         "the embeddings are malformed",
     )
     mixes = stored_array(arrays, "embedding_mixes", np.float32, (reach, rank, rank))
@@ -61,7 +60,7 @@ class Pairs(NamedTuple):
 
     owner: NDArray[np.int32]
     vectors: NDArray[np.int8]
-    columns: NDArray[np.int8]  # (side, rank, owner)
+    columns: NDArray[np.int8]  # (side, group of owners, rank, WIDE)
     # (side, distance, owner, rank): what a word on the other side multiplies this side's vectors by
     pulls: NDArray[np.float32]
 
@@ -70,7 +69,10 @@ def lay_out(embeddings: Embeddings) -> Pairs:
     owner, vectors, mixes = embeddings
     earlier, later = vectors.astype(np.float32)
     pulls = np.stack([later @ mixes, earlier @ mixes.transpose(0, 2, 1)])
-    return Pairs(owner, vectors, vectors.transpose(0, 2, 1).copy(), pulls)
+    _, owners, rank = vectors.shape
+    padded = np.pad(vectors, [(0, 0), (0, -owners % WIDE), (0, 0)])
+    groups = padded.reshape(2, padded.shape[1] // WIDE, WIDE, rank)
+    return Pairs(owner, vectors, groups.swapaxes(2, 3).copy(), pulls)
 
 
 @inner
@@ -104,19 +106,6 @@ def score_pairs(
 
 
 @inner
-def _add_products(sums: NDArray[Any], columns: NDArray[np.int8], pull: NDArray[Any]) -> None:
-    for first in range(0, len(sums), _TILE):
-        for part in range(0, len(pull), AT_ONCE):
-            factors = pull[part : part + AT_ONCE]
-            a, b, c, d, e, f, g, h = factors
-            rows = columns[part:]
-            for i in range(np.uint64(first), np.uint64(min(first + _TILE, len(sums)))):
-                sums[i] += (a * rows[0, i] + b * rows[1, i] + c * rows[2, i] + d * rows[3, i]) + (
-                    e * rows[4, i] + f * rows[5, i] + g * rows[6, i] + h * rows[7, i]
-                )
-
-
-@inner
 def candidate_scores(
     pairs: Pairs, row: Row, position: int, pull: NDArray[np.float32], scores: NDArray[np.float32]
 ) -> None:
@@ -128,8 +117,8 @@ def candidate_scores(
             other = pairs.pulls[side, distance - 1, pairs.owner[row[position + step * distance]]]
             for i in range(len(pull)):
                 pull[i] += other[i]
-        if room:
-            _add_products(scores, pairs.columns[side], pull)
+        for group in range(pairs.columns.shape[1] if room else 0):
+            add_products(scores, group * WIDE, pull, pairs.columns[side, group])
 
 
 @inner

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from ebm_lm.settings import Section, Settings
-from ebm_lm.tdrf.embeddings import AT_ONCE, MAX_RANK
+from ebm_lm.tdrf.embeddings import MAX_RANK
 from ebm_lm.tdrf.features import MAX_CLASSES
 from ebm_lm.tdrf.normaliser import LONGEST_LIMIT
 from ebm_lm.tdrf.templates import parse_templates
@@ -22,7 +22,7 @@ class ClassSettings(Section):
 
 
 class EmbeddingSettings(Section):
-    rank: int = Field(default=0, ge=0, le=MAX_RANK, multiple_of=AT_ONCE)  # 0: no embeddings
+    rank: int = Field(default=0, ge=0, le=MAX_RANK)  # 0: no embeddings
     words: int = Field(default=16_000, ge=0)
     epochs: int = Field(default=5, ge=1)
 

@@ -35,7 +35,7 @@ class Field:
             parse_templates(templates), self.classes, encode(self.rows)
         )
         if rank:
-            owners = min(words + 1, 3000)  # so that some share theirs
+            owners = words + 1  # so that some share theirs
             embeddings = Embeddings(
                 (rng.permutation(words + 2) % owners).astype(np.int32),
                 rng.integers(-127, 128, (2, owners, rank), np.int8),

@@ -17,7 +17,7 @@ from tests.tdrf.oracle import EVERY_KIND, Field, decode, encode, fits
         (EVERY_KIND, 4, 15.0, 0),  # products overflow float32
         (EVERY_KIND, 4, 15.0, 8),
         ("w+c+cpw+wb", 1100, 0.5, 0),  # several tiles, with sparse and dense lists
-        ("ww", 2100, 0.5, 8),  # several tiles of embeddings
+        ("ww", 1100, 0.5, 3),
     ],
 )
 def test_the_conditional_is_exact(templates, words, scale, rank):
