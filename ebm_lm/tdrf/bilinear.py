@@ -19,7 +19,8 @@ from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.settings import EmbeddingSettings
 from ebm_lm.text.sentences import Sentences
 
-_BATCH = 2048
+_MOST_BATCH = 2048
+_LEAST_BATCHES = 100  # in an epoch
 _RIVALS = 512  # sampled words, which a batch shares
 _FLATTENING = 0.6  # the power of the frequencies by which they are drawn
 _STEP_SIZE = 0.015
@@ -45,7 +46,8 @@ def train_embeddings(
     targets = np.flatnonzero(marked.tokens != features.start)
     counts = np.bincount(tokens[targets], minlength=owner.max() + 1) + 0.1
     drawn = counts**_FLATTENING / (counts**_FLATTENING).sum()
-    steps, distances = -(-settings.epochs * len(targets) // _BATCH), np.arange(1, reach + 1)
+    batch = min(_MOST_BATCH, 1 + len(targets) // _LEAST_BATCHES)
+    steps, distances = -(-settings.epochs * len(targets) // batch), np.arange(1, reach + 1)
 
     def tensor(array: NDArray[np.generic]) -> Tensor:
         return torch.from_numpy(array.astype(np.float32))
@@ -59,10 +61,10 @@ def train_embeddings(
             [each.requires_grad_() for each in (u, v, mix)], weight_decay=_DECAY, fused=True
         )
         for step in progress(range(steps), "embeddings"):
-            at = rng.choice(targets, _BATCH)
+            at = rng.choice(targets, batch)
             starts = marked.offsets[np.searchsorted(marked.offsets, at, "right") - 1, None]
             before = at[:, None] - distances
-            kept = (rng.random((_BATCH, 1, rank), np.float32) > _DROPOUT) / (1 - _DROPOUT)
+            kept = (rng.random((batch, 1, rank), np.float32) > _DROPOUT) / (1 - _DROPOUT)
             history = embedding(torch.from_numpy(tokens[before.clip(0)]), u)
             state = (history * (tensor(before >= starts)[..., None] * tensor(kept))).flatten(
                 1
@@ -70,7 +72,7 @@ def train_embeddings(
             words = torch.from_numpy(
                 np.append(tokens[at], rng.choice(len(drawn), _RIVALS, p=drawn))
             )
-            sizes = [_BATCH, _RIVALS]
+            sizes = [batch, _RIVALS]
             (own, rivals), (own_v, rival_v) = words.split(sizes), embedding(words, v).split(sizes)
             right = (state * own_v).sum(1) + own_bias[own]
             wrong = torch.addmm(rival_bias[rivals], state, rival_v.T)

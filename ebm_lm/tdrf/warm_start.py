@@ -12,7 +12,9 @@ from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.left_to_right import expected_counts, generate, log_normalisers
 from ebm_lm.tdrf.lists import Lists, set_weights
+from ebm_lm.tdrf.particles import draw_sentences
 from ebm_lm.tdrf.penalty import check_weights
+from ebm_lm.tdrf.proposal import make_proposal
 from ebm_lm.tdrf.regression import STEPS, Regression
 from ebm_lm.tdrf.settings import WarmStartSettings
 from ebm_lm.tdrf.suspects import likeliest_phrases, loops_of
@@ -27,8 +29,13 @@ _SAMPLED_WORDS = 4_000_000  # by default, at most
 _MENDING_ROUNDS = 3
 _MENDING_STEPS = (0.3, 0.3, 0.2, 0.1)
 _MOST_MENDED = 400  # of each kind, in a round
+_MOST_STRAY_ROUNDS = 6
+_STRAYS_SOUGHT = 1000  # sentences drawn in a round
+_PARTICLES = 4, 64  # for each of those, and at least
 _LEAST_SAMPLES = 2000
 _SAMPLES_AT_ONCE = 20_000
+
+_Weighed = tuple[Sentences, NDArray[np.float64]]  # marked sentences, and their `log_normalisers`
 
 
 class Adagrad(NamedTuple):
@@ -113,7 +120,31 @@ class WarmStart:
             parts.append((worst, log_normalisers(self.lists, worst)))
             regression.fit(*parts[-1], rng, _MENDING_STEPS)
         residual = regression.fit(*_joined(parts), rng, STEPS[-1:])
+        # The field may also have found a kind of text that no list holds: runs of rare names, say.
+        for _ in range(_MOST_STRAY_ROUNDS):
+            strays = self._strays(weights, regression.lookahead(), parts[0], rng)
+            if not strays.size:
+                break
+            parts.append((strays, log_normalisers(self.lists, strays)))
+            regression.fit(*parts[-1], rng, STEPS[:-1])
+            residual = regression.fit(*_joined(parts), rng, STEPS[-1:])
         return regression.lookahead(), residual
+
+    def _strays(
+        self, weights: Weights, lookahead: Weights, samples: _Weighed, rng: np.random.Generator
+    ) -> Sentences:
+        """Those of the field's own sentences that it overpays far more than any of `samples`."""
+
+        def overpaid(marked: Sentences, log_z: NDArray[np.float64]) -> NDArray[np.float64]:
+            surplus = self.features.position_scores(lookahead, marked) + log_z
+            return np.add.reduceat(surplus, marked.offsets[:-1])
+
+        proposal = make_proposal(self.features, self.lists, weights + lookahead, lookahead)
+        lengths = rng.choice(self.text.lengths, min(self.text.size, _STRAYS_SOUGHT))
+        drawn = self.features.mark(draw_sentences(proposal, lengths, rng, *_PARTICLES))
+        usual = overpaid(*samples)
+        limit = 2 * usual.max() - np.median(usual)
+        return drawn.take(overpaid(drawn, log_normalisers(self.lists, drawn)) > limit)
 
     def _favourites(self, weights: Weights, loops: Sentences, count: int) -> Sentences:
         """The loops, sentences and holders of phrases that these weights like best, each once."""
@@ -126,9 +157,7 @@ class WarmStart:
         return self.features.mark(Sentences.join(best))
 
 
-def _joined(
-    parts: list[tuple[Sentences, NDArray[np.float64]]],
-) -> tuple[Sentences, NDArray[np.float64]]:
+def _joined(parts: list[_Weighed]) -> _Weighed:
     return Sentences.join([text for text, _ in parts]), np.concatenate([z for _, z in parts])
 
 

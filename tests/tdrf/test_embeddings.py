@@ -12,7 +12,7 @@ from ebm_lm.tdrf.embeddings import exponentiate
 from ebm_lm.tdrf.explanation import describe, explain_sentence
 from tests.tiny import QUICK, TRAIN, VALID
 
-EMBEDDINGS = {"rank": 8, "words": 30, "epochs": 30}
+EMBEDDINGS = {"rank": 8, "words": 30, "epochs": 3}
 
 
 def fit(**options):

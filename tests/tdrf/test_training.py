@@ -62,6 +62,23 @@ def test_the_regression_makes_the_field_follow_the_left_to_right_model():
     assert residual < 0.3
 
 
+@pytest.mark.parametrize("rounds", [0, 6])
+def test_the_regression_mends_what_only_the_fields_own_samples_hold(rounds, monkeypatch):
+    for name, value in {
+        "MOST_STRAY_ROUNDS": rounds,
+        "MENDING_ROUNDS": 0,
+        "LEAST_SAMPLES": 50,
+    }.items():
+        monkeypatch.setattr(f"ebm_lm.tdrf.warm_start._{name}", value)
+    field = Field("ww", words=2, scale=0, rows=[[0] * 12] * 999 + [[1, 1]])
+    field.weights[field.numbers["w", (1,)]] = -8  # so rare that no sample has it,
+    field.weights[field.numbers["ww", (1, 1)]] = 10  # but it then calls itself up
+    settings, text = WarmStartSettings(samples=0.01), encode(field.rows)
+    warm = WarmStart(field.features, field.lists, text, field.weights, settings)
+    field.weights += warm.fold(field.weights, np.random.default_rng(0))[0]
+    assert (field.probabilities(12)[0] > 0.9) == bool(rounds)
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_the_thread_count_does_not_change_the_model(threads):
     ebm_lm.set_threads(threads)
