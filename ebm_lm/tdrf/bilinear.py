@@ -1,7 +1,7 @@
 """Train the embeddings, as a log-bilinear model of the next word with a sampled softmax.
 
-Trained beside the counts' features they would learn little, since those soon know the text by
-heart. Trained alone they make other mistakes, and the product of the two beats both.
+It is trained apart from the templates' features. So the two make different mistakes, and their
+product beats both.
 """
 
 from typing import Any
@@ -65,13 +65,10 @@ def train_embeddings(
             starts = marked.offsets[np.searchsorted(marked.offsets, at, "right") - 1, None]
             before = at[:, None] - distances
             kept = (rng.random((batch, 1, rank), np.float32) > _DROPOUT) / (1 - _DROPOUT)
-            history = embedding(torch.from_numpy(tokens[before.clip(0)]), u)
-            state = (history * (tensor(before >= starts)[..., None] * tensor(kept))).flatten(
-                1
-            ) @ mix
-            words = torch.from_numpy(
-                np.append(tokens[at], rng.choice(len(drawn), _RIVALS, p=drawn))
-            )
+            mask = tensor(before >= starts)[..., None] * tensor(kept)
+            state = (embedding(torch.from_numpy(tokens[before.clip(0)]), u) * mask).flatten(1) @ mix
+            others = rng.choice(len(drawn), _RIVALS, p=drawn)
+            words = torch.from_numpy(np.append(tokens[at], others))
             sizes = [batch, _RIVALS]
             (own, rivals), (own_v, rival_v) = words.split(sizes), embedding(words, v).split(sizes)
             right = (state * own_v).sum(1) + own_bias[own]
@@ -91,7 +88,7 @@ def _rounded(
     mixes: NDArray[np.float32],
     counts: NDArray[np.floating[Any]],
 ) -> Embeddings:
-    """Centre v and round all. That changes no next-word distribution, but steadies its log Z."""
+    """Centring v changes no next-word distribution, but steadies its log Z."""
     vectors[LATER] -= np.average(vectors[LATER], 0, counts)
     scales = np.abs(vectors).max(axis=1) / 127
     scaled = np.einsum("kuv,u,v->kvu", mixes, *scales).astype(np.float32, order="C")
