@@ -6,11 +6,15 @@ from numpy.typing import NDArray
 from ebm_lm.compiled import kernel
 from ebm_lm.tdrf.features import Features, pieces
 from ebm_lm.tdrf.index import Weights
+from ebm_lm.tdrf.left_to_right import log_normalisers
 from ebm_lm.tdrf.normaliser import Normaliser
+from ebm_lm.tdrf.proposal import Proposal
 from ebm_lm.tdrf.templates import MULTIPLIERS
 from ebm_lm.text.sentences import Sentences
 
-SUSPECTS = 32
+_PHRASES, _SENTENCES = 32, 8
+SUSPECTS = _PHRASES + _SENTENCES
+_WEIGHED = 1500  # sentences, among which the most overpaid are sought
 _LOOP_WORDS = 24
 _LONGEST_PERIOD = 8
 _LONG = 5  # words; Gibbs chains and particles find shorter phrases by themselves
@@ -68,10 +72,35 @@ def find_suspects(
         phrases.setdefault(
             words[first:stop].tobytes(), words[max(0, first - features.reach) : stop]
         )
-        if len(phrases) == SUSPECTS:
+        if len(phrases) == _PHRASES:
             break
     kept = list(phrases.values())
     return Sentences.from_lengths(np.concatenate(kept), [len(phrase) for phrase in kept])
+
+
+def overpaid(
+    features: Features, lookahead: Weights, marked: Sentences, log_z: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Each sentence's score, less its log-probability under the filter's next-word draws."""
+    surplus = features.position_scores(lookahead, marked) + log_z
+    return np.add.reduceat(surplus, marked.offsets[:-1])
+
+
+def most_overpaid(
+    features: Features, weights: Weights, proposal: Proposal, text: Sentences
+) -> Sentences:
+    """The sentences on which a particle gains most weight, in a nearly self-normalised field.
+
+    They lead into text such as knitting patterns, where no one phrase holds much of Z but its
+    many variations do.
+    """
+    per_word = features.score(weights, text) / (
+        text.lengths + 10
+    )  # short ones have no room to gain
+    best = text.take(np.argsort(-per_word, kind="stable")[:_WEIGHED])
+    marked = features.mark(best)
+    gains = overpaid(features, proposal.lookahead, marked, log_normalisers(proposal.lists, marked))
+    return best.take(np.unique(-gains.astype(np.float32), return_index=True)[1][:_SENTENCES])
 
 
 @kernel

@@ -27,7 +27,7 @@ from ebm_lm.tdrf.penalty import precisions
 from ebm_lm.tdrf.proposal import Proposal, make_proposal
 from ebm_lm.tdrf.settings import TdrfSettings, WsmeSettings
 from ebm_lm.tdrf.smc import AGREEMENT, settled_smc, smc
-from ebm_lm.tdrf.suspects import find_suspects
+from ebm_lm.tdrf.suspects import find_suspects, most_overpaid
 from ebm_lm.tdrf.templates import parse_templates
 from ebm_lm.tdrf.warm_start import Adagrad, WarmStart, unigram_weights
 from ebm_lm.text.sentences import Sentences
@@ -39,6 +39,7 @@ _SPARED = ("ww", "www", "cw", "bw", "fw", "wc")  # whose rarest features earn th
 _LEAST_CHAINS = 200
 _ZETA_WORK = 4000  # steps for zeta alone, times the lists that one conditional reads
 _DIVERGED = 2.0  # times the perplexity at the start of SA
+_HOPELESS = 1.05  # times the perplexity, in a first reverse check with few particles
 _SHRINK = (0.9, 0.7, 0.4, 0.0)  # of the way from unigrams, if no checkpoint passes the checks
 _FOLD, _CHAINS, _STEP, _VALIDATE, _SETTLE, _FINAL, _RESTART, _REFIT, _EMBED = range(9)  # streams
 
@@ -235,20 +236,37 @@ class _Trainer:
             )
             yield f"SA step {step}, shrunk to {share:.0%} of its distance from unigrams", shrunk
 
+    def _from_both_sides(
+        self, state: SaState, proposal: Proposal, normaliser: Normaliser, particles: int
+    ) -> tuple[Tdrf, float, float]:
+        """The model with this normaliser, its perplexity, and that of the reverse check."""
+        suspects = find_suspects(self.features, state.weights, self.train, normaliser)
+        if self.settings.warm_start.epochs != 0:
+            sentences = most_overpaid(self.features, state.weights, proposal, self.train)
+            suspects = Sentences.join([suspects, sentences])
+        model, rng = self._model(state, normaliser, suspects), self._rng(_FINAL, 1)
+        reverse = self._smc(proposal, particles=particles, rng=rng, suspects=suspects)
+        return model, self._perplexity(model, normaliser), self._perplexity(model, reverse)
+
     def finish(self) -> Tdrf:
         """Normalise the best checkpoint on which SMC and the reverse check agree."""
         notes = []
         for name, state in self._candidates():
-            proposal, rng = self._proposal(state), self._rng(_FINAL)
-            normaliser, particles = settled_smc(
-                proposal, self.prior, self.longest, self.settings.smc, rng, self.team
-            )
-            suspects = find_suspects(self.features, state.weights, self.train, normaliser)
-            model = self._model(state, normaliser, suspects)
-            reverse = self._smc(proposal, particles=particles, rng=rng, suspects=suspects)
-            low, high = self._perplexity(model, normaliser), self._perplexity(model, reverse)
-            if abs(high / low - 1) <= AGREEMENT:
-                break
+            proposal, particles = self._proposal(state), self.settings.smc.particles
+            rough = self._smc(proposal, particles=particles, rng=self._rng(_FINAL, 2))
+            model, low, high = self._from_both_sides(state, proposal, rough, particles)
+            if high < _HOPELESS * low:  # else SMC would double its particles in vain
+                normaliser, particles = settled_smc(
+                    proposal,
+                    self.prior,
+                    self.longest,
+                    self.settings.smc,
+                    self._rng(_FINAL),
+                    self.team,
+                )
+                model, low, high = self._from_both_sides(state, proposal, normaliser, particles)
+                if abs(high / low - 1) <= AGREEMENT:
+                    break
             notes.append(f"Passed over {name}: SMC gives {low:.2f}, the reverse check {high:.2f}.")
             log.warning(notes[-1])
         notes.append(f"Kept {name}. Estimates of its validation perplexity:")

@@ -17,7 +17,7 @@ from ebm_lm.tdrf.penalty import check_weights
 from ebm_lm.tdrf.proposal import make_proposal
 from ebm_lm.tdrf.regression import STEPS, Regression
 from ebm_lm.tdrf.settings import WarmStartSettings
-from ebm_lm.tdrf.suspects import likeliest_phrases, loops_of
+from ebm_lm.tdrf.suspects import likeliest_phrases, loops_of, overpaid
 from ebm_lm.team import ALONE, Team
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.threads import run_ranges
@@ -134,17 +134,12 @@ class WarmStart:
         self, weights: Weights, lookahead: Weights, samples: _Weighed, rng: np.random.Generator
     ) -> Sentences:
         """Those of the field's own sentences that it overpays far more than any of `samples`."""
-
-        def overpaid(marked: Sentences, log_z: NDArray[np.float64]) -> NDArray[np.float64]:
-            surplus = self.features.position_scores(lookahead, marked) + log_z
-            return np.add.reduceat(surplus, marked.offsets[:-1])
-
         proposal = make_proposal(self.features, self.lists, weights + lookahead, lookahead)
         lengths = rng.choice(self.text.lengths, min(self.text.size, _STRAYS_SOUGHT))
         drawn = self.features.mark(draw_sentences(proposal, lengths, rng, *_PARTICLES))
-        usual = overpaid(*samples)
-        limit = 2 * usual.max() - np.median(usual)
-        return drawn.take(overpaid(drawn, log_normalisers(self.lists, drawn)) > limit)
+        usual = overpaid(self.features, lookahead, *samples)
+        gains = overpaid(self.features, lookahead, drawn, log_normalisers(self.lists, drawn))
+        return drawn.take(gains > 2 * usual.max() - np.median(usual))
 
     def _favourites(self, weights: Weights, loops: Sentences, count: int) -> Sentences:
         """The loops, sentences and holders of phrases that these weights like best, each once."""

@@ -7,8 +7,9 @@ from ebm_lm.tdrf.annealing import ais
 from ebm_lm.tdrf.exact import exact_log_z
 from ebm_lm.tdrf.normaliser import T_95, Normaliser
 from ebm_lm.tdrf.particles import draw_sentences, filter_log_z
+from ebm_lm.tdrf.proposal import make_proposal
 from ebm_lm.tdrf.smc import smc
-from ebm_lm.tdrf.suspects import find_suspects
+from ebm_lm.tdrf.suspects import find_suspects, most_overpaid
 from tests.tdrf.oracle import EVERY_KIND, Field, decode, encode, fits
 
 PRIOR = LengthPrior.fit(np.arange(1, 13))
@@ -72,6 +73,22 @@ def test_filter_samples_follow_the_model():
     assert [len(row) for row in rows] == lengths.tolist()
     for start, length in ((0, 3), (3, 4)):
         assert fits(rows[start::4], field.sentences(length), field.probabilities(length)) > 1e-3
+
+
+def test_the_reverse_check_finds_mass_that_is_spread_over_many_variations():
+    rng = np.random.default_rng(0)
+    rows = [rng.integers(2, size=12) for _ in range(200)]
+    rows += [rng.integers(2, 12, size=12) for _ in range(100)]
+    field = Field("ww", words=12, scale=0, rows=rows)
+    for (pattern, words), number in field.numbers.items():
+        if min(words) >= 2 and max(words) < 12:  # any such word is rare, but calls up any other
+            field.weights[number] = {"w": -14, "ww": 14.5}[pattern]
+    proposal = make_proposal(field.features, field.proposal.lists, field.weights, 0 * field.weights)
+    truth = exact_log_z(field.features, field.weights, 12).log_z[12]
+    suspects = most_overpaid(field.features, field.weights, proposal, encode(rows))
+    assert min(decode(suspects)[0]) >= 2
+    assert smc(proposal, PRIOR, 12, 800, rng).log_z[12] < truth - 3
+    assert smc(proposal, PRIOR, 12, 800, rng, suspects).log_z[12] > truth
 
 
 def test_the_reverse_check_finds_a_phrase_that_is_unlikely_at_its_start():
