@@ -1,7 +1,7 @@
 """The embedding feature: the sum of v(b) . M_k u(a) over the words a and b that stand k apart.
 
 The vectors and matrices are fixed before the field is trained (see `bilinear`), and the feature has
-one weight. Rare words share their class's vectors, so the cost does not grow with the vocabulary.
+one weight. Rare words share their class's vectors, which bounds the conditional's matrix product.
 """
 
 from typing import Any, NamedTuple

@@ -94,9 +94,7 @@ def most_overpaid(
     They lead into text such as knitting patterns, where no one phrase holds much of Z but its
     many variations do.
     """
-    per_word = features.score(weights, text) / (
-        text.lengths + 10
-    )  # short ones have no room to gain
+    per_word = features.score(weights, text) / (text.lengths + 10)  # short ones cannot gain much
     best = text.take(np.argsort(-per_word, kind="stable")[:_WEIGHED])
     marked = features.mark(best)
     gains = overpaid(features, proposal.lookahead, marked, log_normalisers(proposal.lists, marked))
