@@ -78,6 +78,11 @@ def find_suspects(
     return Sentences.from_lengths(np.concatenate(kept), [len(phrase) for phrase in kept])
 
 
+def highest(text: Sentences, values: NDArray[np.float64], count: int) -> Sentences:
+    """The sentences with the highest values. Copies have one value, and so are taken once."""
+    return text.take(np.unique(-values.astype(np.float32), return_index=True)[1][:count])
+
+
 def overpaid(
     features: Features, lookahead: Weights, marked: Sentences, log_z: NDArray[np.float64]
 ) -> NDArray[np.float64]:
@@ -98,7 +103,7 @@ def most_overpaid(
     best = text.take(np.argsort(-per_word, kind="stable")[:_WEIGHED])
     marked = features.mark(best)
     gains = overpaid(features, proposal.lookahead, marked, log_normalisers(proposal.lists, marked))
-    return best.take(np.unique(-gains.astype(np.float32), return_index=True)[1][:_SENTENCES])
+    return highest(best, gains, _SENTENCES)
 
 
 @kernel

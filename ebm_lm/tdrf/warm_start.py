@@ -17,7 +17,7 @@ from ebm_lm.tdrf.penalty import check_weights
 from ebm_lm.tdrf.proposal import make_proposal
 from ebm_lm.tdrf.regression import STEPS, Regression
 from ebm_lm.tdrf.settings import WarmStartSettings
-from ebm_lm.tdrf.suspects import likeliest_phrases, loops_of, overpaid
+from ebm_lm.tdrf.suspects import highest, likeliest_phrases, loops_of, overpaid
 from ebm_lm.team import ALONE, Team
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.threads import run_ranges
@@ -145,10 +145,7 @@ class WarmStart:
         """The loops, sentences and holders of phrases that these weights like best, each once."""
         rankings = [(text, self.features.score(weights, text)) for text in (loops, self.text)]
         rankings.append((self.text, likeliest_phrases(self.features, weights, self.text, 0.0)[0]))
-        best = [
-            text.take(np.unique(-values.astype(np.float32), return_index=True)[1][:count])
-            for text, values in rankings
-        ]
+        best = [highest(text, values, count) for text, values in rankings]
         return self.features.mark(Sentences.join(best))
 
 
