@@ -28,8 +28,8 @@ def test_zeta_reaches_the_true_log_z(full_stop):
     np.testing.assert_allclose(sa.zeta(state), field.log_z(6), atol=0.08)
 
 
-@pytest.mark.parametrize(("templates", "rank"), [("ww+c-c+cw", 0), ("b-b", 8)])
-def test_sa_reaches_the_true_optimum(templates, rank):
+@pytest.mark.parametrize(("templates", "rank", "gain"), [("ww+c-c+cw", 0, 20), ("b-b", 8, 5)])
+def test_sa_reaches_the_true_optimum(templates, rank, gain):
     field = Field(templates, words=3, scale=0, rows=ROWS, classes=(3, 1, 3), rank=rank)
     rng = np.random.default_rng(2)
     tables = [np.array([field.counts(x) for x in field.sentences(n)]) for n in range(LONGEST + 1)]
@@ -49,7 +49,7 @@ def test_sa_reaches_the_true_optimum(templates, rank):
     for step in range(1, 1500):
         sa.move(state, step**-0.6, 0.25 * (step % 20 == 0), rng)
         sa.learn(state, 0.2 / (1 + max(0, step - 600) / 30))
-    assert loss(0 * best.x)[0] - best.fun > 5
+    assert loss(0 * best.x)[0] - best.fun > gain
     assert loss(state.weights.astype(float))[0] - best.fun < 0.1
     field.weights = state.weights
     np.testing.assert_allclose(sa.zeta(state), field.log_z(LONGEST), atol=0.08)

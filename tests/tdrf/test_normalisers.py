@@ -36,11 +36,11 @@ def test_exact_says_why_it_cannot_apply():
 
 
 @pytest.mark.parametrize("method", ["smc", "reverse", "ais"])
-@pytest.mark.parametrize("rank", [0, 8])
-def test_estimators_reach_the_true_log_z(method, rank):
+@pytest.mark.parametrize(("rank", "chains"), [(0, 60), (8, 300)])
+def test_estimators_reach_the_true_log_z(method, rank, chains):
     field, rng = Field(words=3, rank=rank), np.random.default_rng(0)
     if method == "ais":
-        found = ais(field.lists, field.proposal, np.full(7, 300), 20, rng)
+        found = ais(field.lists, field.proposal, np.full(7, chains), 20, rng)
     else:
         suspects = encode(field.rows[:8]) if method == "reverse" else None
         found = smc(field.proposal, PRIOR, 6, 40_000, rng, suspects)
