@@ -136,6 +136,21 @@ def test_holding_out_leaves_every_word_to_train_on():
     assert set(split.train.tokens) == set(whole.train.tokens)
 
 
+@given(st.lists(st.lists(st.integers(0, 9)), max_size=8), st.slices(8))
+def test_a_slice_of_sentences_is_that_of_a_list(rows, chosen):
+    def joined(rows):
+        return Sentences.from_lengths([word for row in rows for word in row], list(map(len, rows)))
+
+    np.testing.assert_equal(joined(rows).take(chosen), joined(rows[chosen]))
+
+
+def test_many_sentences_keep_their_order_across_threads(monkeypatch):
+    monkeypatch.setattr("ebm_lm.threads._limit", 2)
+    sentences = [" ".join(str(number)) for number in range(10_000)]
+    vocabulary = Vocabulary.build(sentences)
+    assert vocabulary.decode(vocabulary.encode(sentences)) == sentences
+
+
 @given(st.lists(st.integers(0, 30), min_size=1), st.integers(1, 9))
 def test_splitting_keeps_every_word(lengths, longest):
     pieces = Sentences.from_lengths(np.arange(sum(lengths)), lengths).split(longest)

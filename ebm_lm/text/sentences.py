@@ -40,7 +40,10 @@ class Sentences(NamedTuple):
         return np.diff(self.offsets)
 
     def take(self, chosen: NDArray[np.integer] | NDArray[np.bool_] | slice) -> Self:
-        """Select sentences as numpy would select rows."""
+        """Select sentences as numpy would select rows: a run of them shares its tokens."""
+        if isinstance(chosen, slice) and (run := range(self.size)[chosen]) and run.step == 1:
+            offsets = self.offsets[run.start : run.stop + 1]
+            return type(self)(self.tokens[offsets[0] : offsets[-1]], offsets - offsets[0])
         starts, lengths = self.offsets[:-1][chosen], self.lengths[chosen]
         shift = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
         return self.from_lengths(self.tokens[shift + np.arange(len(shift))], lengths)

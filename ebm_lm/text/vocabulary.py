@@ -18,9 +18,11 @@ from ebm_lm.text.reader import (
     characters,
 )
 from ebm_lm.text.sentences import Sentences
+from ebm_lm.threads import map_threads
 
 MAX_SENTENCE_WORDS = 100_000
 MAX_TYPES = 2_000_000
+_THREAD_SENTENCES = 4096
 
 Unit = Literal["word", "char"]
 
@@ -96,6 +98,9 @@ class Vocabulary:
 
     def encode(self, sentences: Sequence[str]) -> Sentences:
         """Split at white space, drop `<s>` and `</s>`, and give other words the unknown id."""
+        if len(sentences) > _THREAD_SENTENCES:
+            batches = batches_of(sentences, _THREAD_SENTENCES)
+            return Sentences.join(map_threads(self.encode, batches))
         text = lookup.utf8(_one_text(sentences, self.unit))
         encoded = Sentences(*lookup.look_up(self._table, text, len(sentences), self.unknown))
         if len(encoded.tokens) > MAX_SENTENCE_WORDS and encoded.lengths.max() > MAX_SENTENCE_WORDS:
