@@ -5,8 +5,9 @@ those are words V and V + 1. Features are numbered from 1. Number 0 is no featur
 The embedding feature, if there is one, comes last.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import pairwise, starmap
 from typing import Self
 
 import numpy as np
@@ -31,6 +32,8 @@ from ebm_lm.threads import map_threads, run_ranges
 
 MAX_CLASSES = 5000
 _PIECE_TOKENS = 1 << 19
+
+Scorer = Callable[[Sentences], NDArray[np.float64]]
 
 
 class Features:
@@ -159,47 +162,46 @@ class Features:
         pairs = weights[self.embedded].sum() * self.pair_scores(marked)
         return np.hstack([weights[self.locate(marked)], pairs])
 
-    def _template_scores(self, weights: Weights, marked: Sentences) -> NDArray[np.float64]:
-        scores = np.zeros(len(marked.tokens))
-        run_ranges(score_range, marked.size, self.index, weights, marked, scores, grain=256)
-        return scores
-
     def position_scores(self, weights: Weights, marked: Sentences) -> NDArray[np.float64]:
         """Return for each token the summed weights of the features that end at it."""
-        scores = self._template_scores(weights, marked)
+        scores = np.zeros(len(marked.tokens))
+        run_ranges(score_range, marked.size, self.index, weights, marked, scores, grain=256)
         for weight in weights[self.embedded]:
             scores += weight * self.pair_scores(marked).sum(1, np.float64)
         return scores
 
     def score(self, weights: Weights, text: Sentences) -> NDArray[np.float64]:
         """Return weights . f(x) for each sentence."""
+        return self.scorer(weights)(text)
+
+    def scorer(self, weights: Weights) -> Scorer:
+        """`score` for weights that stay as they are, which a GPU then needs only once."""
+        return partial(self._kernel_scores, weights)
+
+    def _kernel_scores(self, weights: Weights, text: Sentences) -> NDArray[np.float64]:
         marked = self.mark(text)
         return np.add.reduceat(self.position_scores(weights, marked), marked.offsets[:-1])
 
     def count(self, text: Sentences, shares: NDArray[np.float64] | None = None) -> Weights:
         """Return the sum over sentences of f(x), each times its share."""
-        shares = np.ones(text.size) if shares is None else shares
-        counts = self._template_counts(text, shares)
-        if len(self.embeddings.mixes):
-            counts[-1] = sum(
-                shares[piece] @ self.embedding_values(self.mark(text.take(piece)))
-                for piece in pieces(text)
-            )
-        return counts
+        return self._counts(text, np.ones(text.size) if shares is None else shares)
 
-    def _template_counts(self, text: Sentences, shares: NDArray[np.float64]) -> Weights:
-        counts = np.zeros(self.size, np.float32)
+    def _counts(self, text: Sentences, shares: NDArray[np.float64]) -> Weights:
+        counts, embedded = np.zeros(self.size, np.float32), 0.0
         for piece in pieces(text):
             marked = self.mark(text.take(piece))
             _add(self.locate(marked), np.repeat(shares[piece], marked.lengths), counts)
-        counts[0] = 0
+            if len(self.embeddings.mixes):
+                embedded += float(shares[piece] @ self.embedding_values(marked))
+        counts[self.embedded] = embedded
         return counts
 
 
 def pieces(text: Sentences) -> Iterator[slice]:
-    """Slices of sentences small enough to `locate` at once."""
-    edges = np.searchsorted(text.offsets, np.arange(0, text.offsets[-1] + 1, _PIECE_TOKENS))
-    return map(slice, edges.tolist(), [*edges[1:].tolist(), text.size])
+    """Slices of sentences small enough to `locate` at once. None is empty."""
+    marked = text.offsets + 2 * np.arange(text.size + 1)
+    edges = np.searchsorted(marked, np.arange(0, marked[-1], _PIECE_TOKENS))
+    return starmap(slice, pairwise(np.union1d(edges, text.size).tolist()))
 
 
 @kernel

@@ -11,7 +11,7 @@ from ebm_lm.errors import require
 from ebm_lm.lengths import LengthPrior
 from ebm_lm.model import Exactness, WordModel
 from ebm_lm.storage import Arrays, stored_array
-from ebm_lm.tdrf.features import Features
+from ebm_lm.tdrf.features import Features, Scorer
 from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.lists import Lists, build_lists, set_weights
 from ebm_lm.tdrf.normaliser import Normaliser
@@ -67,6 +67,10 @@ class Tdrf(WordModel):
     def lists(self) -> Lists:
         return set_weights(build_lists(self.features, both_sides=True), self.weights)
 
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return self.features.scorer(self.weights)
+
     def length_term(self, lengths: NDArray[np.int64]) -> NDArray[np.float64]:
         """log p(x) - weights . f(x), which depends on the length alone."""
         return self.prior.log_prob(lengths) - self.normaliser.at(lengths)
@@ -75,7 +79,7 @@ class Tdrf(WordModel):
         return self.prior.sample(count, rng)
 
     def score(self, sentences: Sentences) -> NDArray[np.float64]:
-        return self.features.score(self.weights, sentences) + self.length_term(sentences.lengths)
+        return self._scorer(sentences) + self.length_term(sentences.lengths)
 
     def _margin(self, lengths: NDArray[np.int64]) -> float | None:
         return None if self.exactness == "exact" else self.normaliser.margin(np.bincount(lengths))

@@ -52,6 +52,20 @@ def test_the_embedding_feature_equals_a_plain_sum(device):
     assert abs(expected[-1]) > 0.1
 
 
+@pytest.mark.parametrize("device", [None, "cpu", pytest.param("cuda", marks=NO_CUDA)])
+@pytest.mark.parametrize("tokens", [1, 7, 40])
+def test_the_size_of_pieces_changes_nothing(device, tokens, monkeypatch):
+    field = Field(rank=8)
+    text, plain = encode([(), *field.rows, (), ()]), field.features
+    shares = np.random.default_rng(0).random(text.size)
+    scores, counts = plain.score(field.weights, text), plain.count(text, shares)
+    monkeypatch.setattr("ebm_lm.tdrf.features._PIECE_TOKENS", tokens)
+    features = TorchFeatures(plain, device) if device else plain
+    np.testing.assert_allclose(features.score(field.weights, text), scores, atol=1e-5)
+    np.testing.assert_allclose(features.count(text, shares), counts, atol=1e-4)
+    assert not features.count(encode([])).any()
+
+
 def test_the_features_are_the_instances_seen_often_enough():
     field = Field("w:3+ww:1+cs:2+tied:4")
     cutoffs = {template.pattern: template.cutoff for template in field.features.templates}
