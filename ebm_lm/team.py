@@ -8,7 +8,7 @@ import atexit
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebm_lm.errors import InputError
+from ebm_lm.threads import local_processes
 
 Value = TypeVar("Value")
 
@@ -111,12 +112,14 @@ def current_team() -> Team:
     import torch
     from torch import distributed
 
-    backend = "gloo"
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-        backend = "cpu:gloo,cuda:nccl"
     if not distributed.is_initialized():
         distributed.init_process_group("gloo")
         atexit.register(distributed.destroy_process_group)
-    group = distributed.new_group(backend=backend)
-    return Team(distributed.get_rank(), distributed.get_world_size(), group)
+    team = Team(
+        distributed.get_rank(), distributed.get_world_size(), distributed.new_group(backend="gloo")
+    )
+    if gpus := torch.cuda.device_count():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
+    if all(team.gather([gpus >= local_processes()])):  # NCCL refuses processes that share a GPU
+        return replace(team, group=distributed.new_group(backend="cpu:gloo,cuda:nccl"))
+    return team
