@@ -95,7 +95,7 @@ def test_a_run_that_ends_while_another_reads_its_text_is_not_overwritten(tmp_pat
 
 
 def score_valid(kind):
-    return tiny_model(kind).log_prob(VALID * 20)
+    return tiny_model(kind, "cpu").log_prob(VALID * 20)  # CUDA does not outlive a fork
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -32,5 +32,5 @@ QUICK = {
 
 
 @cache
-def tiny_model(kind):
-    return ebm_lm.fit(kind, TRAIN, VALID, config=QUICK[kind])
+def tiny_model(kind, device="auto"):
+    return ebm_lm.fit(kind, TRAIN, VALID, config=QUICK[kind], device=device)

@@ -6,7 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Literal
+from operator import attrgetter
+from typing import Any, Literal
 
 import numpy as np
 import psutil
@@ -23,6 +24,12 @@ _FORK_PATIENCE = 0.5  # seconds
 # torch gives float32 products to MKL, which on AMD's Zen can run at half the speed of oneDNN.
 _PREFERS_ONEDNN = torch.backends.mkldnn.is_available() and get_host_cpu_name().startswith("znver")
 _ONEDNN_WORK = 2_000_000  # multiplications, below which its start-up costs more than it saves
+_GPU_BATCHES = 16
+# By default cuDNN rounds an RNN's float32 factors to 10 bits, and callers may ask that of the rest.
+_CUDA_PRODUCTS = attrgetter("cuda.matmul", "cudnn.rnn")(torch.backends)
+_CPU_PRODUCTS = attrgetter("mkldnn.matmul", "mkldnn.rnn")(torch.backends)
+_settings_found: list[list[tuple[Any, str]]] = []
+_settings_lock = threading.RLock()
 
 # Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then it returns
 # each step's matrices to the kernel, and their page faults cost a fifth of the time.
@@ -33,6 +40,11 @@ def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     return torch.device(name)
+
+
+def batch_factor(device: torch.device) -> int:
+    """How many times as large a batch can be as one that fits a CPU's cache."""
+    return _GPU_BATCHES if device.type == "cuda" else 1
 
 
 def uses_bf16(precision: Precision, device: torch.device) -> bool:
@@ -58,10 +70,31 @@ def _wait_for_other_threads() -> None:
 def _guard_forks() -> None:
     """A thread that used MKL takes MKL's lock as it exits, after `join` has returned.
 
-    A child forked just then would wait for that lock for ever.
+    A child forked just then would wait for that lock for ever, and likewise for this module's.
     """
     if psutil.LINUX:
+        free = _settings_lock.release
+        os.register_at_fork(
+            before=_settings_lock.acquire, after_in_parent=free, after_in_child=free
+        )
         os.register_at_fork(before=_wait_for_other_threads)
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """All threads share these settings, so the last one out puts the caller's back."""
+    with _settings_lock:
+        kinds = _CPU_PRODUCTS + _CUDA_PRODUCTS if torch.cuda.is_initialized() else _CPU_PRODUCTS
+        narrow = [each for each in kinds if each.fp32_precision not in ("none", "ieee")]
+        _settings_found.append([(each, each.fp32_precision) for each in narrow])
+        for each in narrow:
+            each.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        with _settings_lock:
+            for each, precision in _settings_found.pop():
+                each.fp32_precision = precision
 
 
 @contextmanager
@@ -74,6 +107,7 @@ def own_modes(*, gradients: bool = False) -> Iterator[None]:
     torch.set_num_threads(thread_count() if os.getpid() == _IMPORTING_PROCESS else 1)
     try:
         with (
+            _full_precision(),
             torch.inference_mode(False),
             torch.set_grad_enabled(gradients),
             torch.autocast("cpu", enabled=False),

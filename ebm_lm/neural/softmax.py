@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ebm_lm.neural.compute import draw_index
+from ebm_lm.neural.compute import batch_factor, draw_index
 
 _FIRST_BAND = 1024
 _ROW_STEP = 32  # oneDNN compiles a kernel for each shape, so row counts are rounded up
@@ -40,8 +40,8 @@ class BandedSoftmax(nn.Module):
 
     def embed(self, symbols: Tensor) -> Tensor:
         _, order, places = self._by_band(symbols.flatten())
-        rows = [
-            functional.embedding(place, table, sparse=True)
+        rows = [  # CUDA adds sparse gradients up in no fixed order
+            functional.embedding(place, table, sparse=table.is_cpu)
             for place, table in zip(places, self.tables, strict=True)
         ]
         return torch.cat(rows).index_select(0, order.argsort()).unflatten(0, symbols.shape)
@@ -82,7 +82,8 @@ class BandedSoftmax(nn.Module):
 
     def _within(self, band: int, states: Tensor, places: Tensor) -> Tensor:
         padding = -len(states) % _ROW_STEP
-        most = max(_MOST_LOGITS // len(self.tables[band]) // _ROW_STEP, 1) * _ROW_STEP
+        logits = _MOST_LOGITS * batch_factor(states.device)
+        most = max(logits // len(self.tables[band]) // _ROW_STEP, 1) * _ROW_STEP
         pieces = zip(
             functional.pad(states, (0, 0, 0, padding)).split(most),
             functional.pad(places, (0, padding)).split(most),
