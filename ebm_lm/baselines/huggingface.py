@@ -7,6 +7,7 @@ to its ancestors alone, and a shared prefix is computed once.
 import logging
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,13 +19,13 @@ from tqdm import tqdm
 from ebm_lm import storage
 from ebm_lm.errors import InputError, require
 from ebm_lm.model import EnergyModel
-from ebm_lm.neural.compute import choose_device, draw_index, own_modes, product
+from ebm_lm.neural.compute import batch_factor, choose_device, draw_index, own_modes, product
 from ebm_lm.text.reader import MARKERS, UNKNOWN, UNKNOWN_SPELLINGS, canonical
 
 _FAST = ":bf16"
 _TREE_NODES = 256
 _TILE_TOKENS = 512
-_HIDDEN = np.float32(-1e30)
+_HIDDEN = -1e30
 _LONGEST_WINDOW = 2048
 _SAMPLE_TOKENS = 256  # where a sample of no set length is cut
 _SAMPLES_AT_ONCE = 32
@@ -88,38 +89,40 @@ class HuggingFace(EnergyModel):
             torch.autocast(self._device.type, torch.bfloat16, self._fast),
             tqdm(None, "Scoring", len(rows), leave=False, disable=quiet, delay=2) as bar,
         ):
-            for tree in _trees(rows, room):
-                out[list(tree.paths)] = self._score_tree(tree, rows)
-                bar.update(len(tree.paths))
+            trees = _trees(rows, room)
+            while batch := list(islice(trees, batch_factor(self._device))):
+                held = [sentence for tree in batch for sentence in tree.paths]
+                out[held] = self._score_trees(batch, rows)
+                bar.update(len(held))
             for sentence in (i for i, row in enumerate(rows) if len(row) > room):
                 out[sentence] = self._score_alone(rows[sentence])
                 bar.update()
         return out
 
-    def _score_tree(self, tree: _Tree, rows: list[list[int]]) -> NDArray[np.float64]:
-        mask = np.full((len(tree.tokens),) * 2, _HIDDEN)
-        for path in tree.paths.values():
-            mask[np.ix_(path, path)] = np.triu(np.full((len(path),) * 2, _HIDDEN), 1)
-        states = (
-            self._network.base_model(
-                torch.tensor([tree.tokens], device=self._device),
-                attention_mask=torch.tensor(mask[None, None], device=self._device),
-                position_ids=torch.tensor([tree.depths], device=self._device),
-                use_cache=False,
-            )
-            .last_hidden_state[0]
-            .float()
+    def _score_trees(self, trees: list[_Tree], rows: list[list[int]]) -> NDArray[np.float64]:
+        width = max(len(tree.tokens) for tree in trees)
+        padded = np.zeros((2, len(trees), width), np.int64)  # with roots, which see nothing else
+        nodes, targets, sizes = [], [], [0]
+        for number, tree in enumerate(trees):
+            padded[:, number, : len(tree.tokens)] = tree.tokens, tree.depths
+            for sentence, path in tree.paths.items():
+                nodes += [number * width + node for node in path]
+                targets += rows[sentence][1:]
+                sizes.append(len(path))
+        tokens, depths = torch.tensor(padded, device=self._device)
+        at, wanted = torch.tensor(np.array([nodes, targets]), device=self._device)
+        mask = torch.where(_ancestors(depths), 0.0, _HIDDEN)[:, None].float()
+        output = self._network.base_model(
+            tokens, attention_mask=mask, position_ids=depths, use_cache=False
         )
+        states = output.last_hidden_state.flatten(0, 1).float()
         # On a CPU, a tile of the logits stays in the cache from its product to its sum.
-        tiles = self._head.split(_TILE_TOKENS if states.is_cpu else len(self._head))
+        tiles = self._head.split(_TILE_TOKENS * batch_factor(self._device))
         cast = states.to(self._head.dtype)
         sums = [product(cast, tile.T).float().logsumexp(1) for tile in tiles]
-        nodes = [node for path in tree.paths.values() for node in path]
-        targets = [token for sentence in tree.paths for token in rows[sentence][1:]]
         log_z = torch.stack(sums).logsumexp(0)
-        log_probs = (states[nodes] * self._head[targets]).sum(1) - log_z[nodes]
-        starts = np.cumsum([0, *map(len, tree.paths.values())])[:-1]
-        return np.add.reduceat(log_probs.cpu().double().numpy(), starts)
+        log_probs = (states[at] * self._head[wanted]).sum(1) - log_z[at]
+        return np.add.reduceat(log_probs.cpu().double().numpy(), np.cumsum(sizes[:-1]))
 
     def _score_alone(self, row: list[int]) -> float:
         """Past the model's context, windows overlap by half."""
@@ -137,10 +140,10 @@ class HuggingFace(EnergyModel):
     def _trees_agree(self) -> bool:
         """Trees need a network that heeds masks and positions, and has a plain linear head."""
         rows = [[self._start, 1, *branch, self._end] for branch in ([2, 3, 4, 5], [3, 2], [4])]
-        [tree] = _trees(rows, _TREE_NODES)
+        trees = list(_trees(rows, 7))  # two, of unlike sizes
         with own_modes():
             try:
-                packed = self._score_tree(tree, rows)
+                packed = self._score_trees(trees, rows)
             except (TypeError, ValueError, RuntimeError, IndexError):
                 return False
             return np.allclose(packed, list(map(self._score_alone, rows)), rtol=1e-5, atol=0)
@@ -208,6 +211,16 @@ def _words(sentence: str) -> list[str]:
     require(isinstance(sentence, str), "each sentence must be one string.")
     words = (word for word in canonical(sentence).split() if word not in MARKERS)
     return [UNKNOWN if word in UNKNOWN_SPELLINGS else word for word in words]
+
+
+def _ancestors(depths: torch.Tensor) -> torch.Tensor:
+    """Return (tree, node, other): whether the other is that node or lies on the path to it.
+
+    Nodes come depth first, so a node's descendants run up to the next that is no deeper.
+    """
+    place = torch.arange(depths.shape[1], device=depths.device)
+    past = (place[:, None] > place) & (depths[:, :, None] <= depths[:, None, :])
+    return (place[:, None] >= place) & (past.cumsum(1) == 0)
 
 
 def _trees(rows: list[list[int]], room: int) -> Iterator[_Tree]:
