@@ -140,7 +140,7 @@ class JointSa:
         """
         rows, lengths = state.chains
         slope = float(self.data_lengths[1:] @ state.gaps)
-        rates, _ = likeliest_phrases(self.features, state.weights, self.text, slope)
+        rates = likeliest_phrases(self.features, state.weights, self.text, slope)[0].max(axis=0)
         worst = np.argsort(-rates, kind="stable")[: len(lengths) // 10]
         text = self.text.take(worst[rates[worst] > _TOO_LIKELY])
         chosen = rng.permutation(len(lengths))[: text.size]

@@ -12,12 +12,14 @@ from ebm_lm.tdrf.proposal import Proposal
 from ebm_lm.tdrf.templates import MULTIPLIERS
 from ebm_lm.text.sentences import Sentences
 
-_PHRASES, _SENTENCES = 32, 8
-SUSPECTS = _PHRASES + _SENTENCES
+ANYWHERE, OPENING = range(2)  # the kinds of phrase
+_PHRASES, _SENTENCES = {ANYWHERE: 32, OPENING: 16}, 8
+SUSPECTS = sum(_PHRASES.values()) + _SENTENCES
 _WEIGHED = 1500  # sentences, among which the most overpaid are sought
 _LOOP_WORDS = 24
 _LONGEST_PERIOD = 8
 _LONG = 5  # words; Gibbs chains and particles find shorter phrases by themselves
+_ONE_PLACE = 3.0  # nats that a rate loses, if its phrase suits one of some 20 positions
 
 
 def loops_of(text: Sentences, words: int) -> Sentences:
@@ -39,18 +41,19 @@ def loops_of(text: Sentences, words: int) -> Sentences:
 def likeliest_phrases(
     features: Features, weights: Weights, text: Sentences, slope: float
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """For each sentence, roughly the log rate of its likeliest long phrase, and that phrase's span.
+    """For each (kind, sentence), roughly the log rate of its likeliest long phrase, and its span.
 
     A rate is how often the model starts the phrase at any one position: the score of the features
     inside it, less `slope` (of log Z) for each word, and a constant for joining it to a context.
-    The constant is that which makes single words as frequent as they are in `text`.
+    The constant is that which makes single words as frequent as they are in `text`. A phrase that
+    opens its sentence also has the features on the start symbol.
     """
-    rates, spans = np.full(text.size, -np.inf), np.zeros((text.size, 2), np.int64)
+    rates, spans = np.full((2, text.size), -np.inf), np.zeros((2, text.size, 2), np.int64)
     alone, firsts = 0.0, np.array([offsets[0] for offsets in features.term_offsets])
     for piece in pieces(text):
         marked = features.mark(text.take(piece))
         arguments = features.terms(weights, marked), firsts, marked.offsets, slope
-        alone += _best_spans(*arguments, rates[piece], spans[piece])
+        alone += _best_spans(*arguments, rates[:, piece], spans[:, piece])
     frequencies = np.bincount(text.tokens)[text.tokens] / len(text.tokens)
     return rates + np.log(frequencies).mean() - alone / len(text.tokens), spans
 
@@ -65,15 +68,17 @@ def find_suspects(
     """
     text = Sentences.join([text, loops_of(text, features.end)])
     rates, spans = likeliest_phrases(features, weights, text, normaliser.slope)
-    phrases: dict[bytes, NDArray[np.int32]] = {}
-    for i in np.argsort(-rates, kind="stable"):
-        words = text.tokens[text.offsets[i] : text.offsets[i + 1]]
-        first, stop = spans[i]
-        phrases.setdefault(
-            words[first:stop].tobytes(), words[max(0, first - features.reach) : stop]
-        )
-        if len(phrases) == _PHRASES:
-            break
+    phrases: dict[tuple[int, bytes], NDArray[np.int32]] = {}
+    for kind, count in _PHRASES.items():
+        wanted = len(phrases) + count
+        for i in np.argsort(-rates[kind], kind="stable"):
+            words = text.tokens[text.offsets[i] : text.offsets[i + 1]]
+            first, stop = spans[kind, i]
+            phrases.setdefault(
+                (kind, words[first:stop].tobytes()), words[max(0, first - features.reach) : stop]
+            )
+            if len(phrases) == wanted:
+                break
     kept = list(phrases.values())
     return Sentences.from_lengths(np.concatenate(kept), [len(phrase) for phrase in kept])
 
@@ -115,11 +120,11 @@ def _best_spans(
     rates: NDArray[np.float64],
     spans: NDArray[np.int64],
 ) -> float:
-    """Fill in each marked sentence's best span. Return the summed scores of all words alone."""
+    """Fill in each marked sentence's best spans. Return the summed scores of all words alone."""
     before = np.zeros(len(terms) + 1)  # the sum of what ends before this token
     across = np.zeros(len(terms))  # what starts before this token and does not end before it
     alone = 0.0
-    for i in range(len(rates)):
+    for i in range(len(offsets) - 1):
         start, end = offsets[i] + 1, offsets[i + 1] - 1
         for token in range(start, end):
             before[token + 1] = before[token] - slope
@@ -136,7 +141,12 @@ def _best_spans(
             entry = stop - _LONG
             if before[entry] + across[entry] < before[cheapest] + across[cheapest]:
                 cheapest = entry
-            rate = before[stop] - before[cheapest] - across[cheapest]
-            if rate > rates[i]:
-                rates[i], spans[i, 0], spans[i, 1] = rate, cheapest - start, stop - start
+            for kind, begin, cost in (
+                (ANYWHERE, cheapest, across[cheapest]),
+                (OPENING, start, _ONE_PLACE),
+            ):
+                rate = before[stop] - before[begin] - cost
+                if rate > rates[kind, i]:
+                    rates[kind, i] = rate
+                    spans[kind, i, 0], spans[kind, i, 1] = begin - start, stop - start
     return alone

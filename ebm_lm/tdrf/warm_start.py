@@ -17,7 +17,7 @@ from ebm_lm.tdrf.penalty import check_weights
 from ebm_lm.tdrf.proposal import make_proposal
 from ebm_lm.tdrf.regression import STEPS, Regression
 from ebm_lm.tdrf.settings import WarmStartSettings
-from ebm_lm.tdrf.suspects import highest, likeliest_phrases, loops_of, overpaid
+from ebm_lm.tdrf.suspects import ANYWHERE, highest, likeliest_phrases, loops_of, overpaid
 from ebm_lm.team import ALONE, Team
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.threads import run_ranges
@@ -144,7 +144,8 @@ class WarmStart:
     def _favourites(self, weights: Weights, loops: Sentences, count: int) -> Sentences:
         """The loops, sentences and holders of phrases that these weights like best, each once."""
         rankings = [(text, self.features.score(weights, text)) for text in (loops, self.text)]
-        rankings.append((self.text, likeliest_phrases(self.features, weights, self.text, 0.0)[0]))
+        rates, _ = likeliest_phrases(self.features, weights, self.text, 0.0)
+        rankings.append((self.text, rates[ANYWHERE]))
         best = [highest(text, values, count) for text, values in rankings]
         return self.features.mark(Sentences.join(best))
 

@@ -107,6 +107,23 @@ def test_the_reverse_check_finds_a_phrase_that_is_unlikely_at_its_start():
     assert smc(field.proposal, PRIOR, 12, 16_000, rng, suspects).log_z[10] > forward.log_z[10] + 5
 
 
+def test_the_reverse_check_finds_a_phrase_that_is_likely_only_at_a_sentences_start():
+    rng, phrase, start = np.random.default_rng(0), [3, 4, 5, 6, 7], 9
+    rows = [[*phrase, 1], *(rng.integers(3, size=9) for _ in range(300))]
+    field = Field("ww+wwwwww", words=8, scale=0, rows=rows)
+    field.weights[field.numbers["w", (3,)]] = -16
+    for word in phrase[1:]:
+        field.weights[field.numbers["w", (word,)]] = -16
+        field.weights[field.numbers["ww", (word - 1, word)]] = 16
+    field.weights[field.numbers["wwwwww", (start, *phrase)]] = 34
+    proposal = make_proposal(field.features, field.proposal.lists, field.weights, 0 * field.weights)
+    truth = exact_log_z(field.features, field.weights, 8).log_z[8]
+    forward = smc(proposal, PRIOR, 8, 4000, rng)
+    assert forward.log_z[8] < truth - 5
+    suspects = find_suspects(field.features, field.weights, encode(rows), forward)
+    assert smc(proposal, PRIOR, 8, 4000, rng, suspects).log_z[8] > truth
+
+
 def test_the_reverse_check_finds_a_loop_that_no_training_sentence_has():
     field = Field("w-w|w--w", words=4, scale=0, rows=[[0, 1, 2], [3, 0, 3], [2, 1, 0, 0]])
     field.weights[field.numbers["w", (3,)]] = -16
