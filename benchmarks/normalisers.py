@@ -38,7 +38,7 @@ def with_normalisers(options, model, methods):
 
 
 def coverage(options, model, exact):
-    lengths = model.count_words(common.corpus_lines(options, "ptb", "test"))[0]
+    lengths = model.measure(common.corpus_lines(options, "ptb", "test")).words
     by_length, in_total = [], []
     for seed in range(options.trials):
         run = estimate_log_z(model, "smc", seed=100 + seed, particles=4000)

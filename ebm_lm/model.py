@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,14 @@ class Perplexity:
         )
 
 
+class Measures(NamedTuple):
+    """Of each sentence."""
+
+    log_prob: NDArray[np.float64]
+    words: NDArray[np.int64]  # in the model's unit
+    unknown: NDArray[np.int64]
+
+
 class EnergyModel(ABC):
     """A distribution over all sentences. Logs are natural."""
 
@@ -60,8 +68,8 @@ class EnergyModel(ABC):
     def _sample(self, count: int, length: int | None, rng: np.random.Generator) -> list[str]: ...
 
     @abstractmethod
-    def count_words(self, sentences: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Return each sentence's number of words, and of unknown words."""
+    def measure(self, sentences: list[str]) -> Measures:
+        """`log_prob` of one batch, with the counts of its words."""
 
     @abstractmethod
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -83,8 +91,8 @@ class EnergyModel(ABC):
         """Measure a file, or sentences, as a stream. Blank lines do not count."""
         total, oov, parts = 0.0, 0, [np.zeros(0, np.int64)]
         for batch in batches_of(lines_of(text)):
-            lengths, unknown = self.count_words(batch)
-            total += float(self._log_prob(batch)[lengths > 0].sum())
+            log_prob, lengths, unknown = self.measure(batch)
+            total += float(log_prob[lengths > 0].sum())
             oov += int(unknown.sum())
             parts.append(lengths[lengths > 0])
         lengths = np.concatenate(parts)
@@ -152,10 +160,10 @@ class WordModel(EnergyModel):
     def _sample(self, count: int, length: int | None, rng: np.random.Generator) -> list[str]:
         return self.vocabulary.decode(self.draw(count, length, rng))
 
-    def count_words(self, sentences: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    def measure(self, sentences: list[str]) -> Measures:
         encoded = self.vocabulary.encode(sentences)
         unknown = encoded.sum_by_sentence(encoded.tokens == self.vocabulary.unknown)
-        return encoded.lengths, unknown.astype(np.int64)
+        return Measures(self.score(encoded), encoded.lengths, unknown.astype(np.int64))
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         folder = Path(folder)

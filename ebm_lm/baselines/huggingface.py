@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from ebm_lm import storage
 from ebm_lm.errors import InputError, require
-from ebm_lm.model import EnergyModel
+from ebm_lm.model import EnergyModel, Measures
 from ebm_lm.neural.compute import batch_factor, choose_device, draw_index, own_modes, product
 from ebm_lm.text.reader import MARKERS, UNKNOWN, UNKNOWN_SPELLINGS, canonical
 
@@ -65,10 +65,10 @@ class HuggingFace(EnergyModel):
         self._takes_trees = self._trees_agree()
         self._head = self._head.bfloat16() if self._fast else self._head
 
-    def count_words(self, sentences: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    def measure(self, sentences: list[str]) -> Measures:
         split = [_words(sentence) for sentence in sentences]
-        unknown = [words.count(UNKNOWN) for words in split]
-        return np.array(list(map(len, split)), np.int64), np.array(unknown, np.int64)
+        counts = np.array([(len(words), words.count(UNKNOWN)) for words in split], np.int64)
+        return Measures(self._log_prob(sentences), *counts.T)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model in Hugging Face's own layout, to be opened as `hf:FOLDER`."""

@@ -39,8 +39,8 @@ def score_list(nbest: NbestList, model: EnergyModel, name: str) -> LmScores:
     numbers = {text: number for number, text in enumerate(dict.fromkeys(nbest.texts))}
     rows = np.fromiter(map(numbers.__getitem__, nbest.texts), np.int64, len(nbest.texts))
     texts = fold_case(list(numbers), model)
-    words, unknown = np.hstack([model.count_words(batch) for batch in batches_of(texts)])
-    log_prob = model.log_prob(texts)
+    parts = zip(*map(model.measure, batches_of(texts)), strict=True)
+    log_prob, words, unknown = map(np.concatenate, parts)
     if not np.isfinite(log_prob).all():
         text = texts[int(np.argmin(np.isfinite(log_prob)))]
         raise InputError(f"{name}: gives no finite score to {text[:60]!r}. Train it anew.")
