@@ -10,3 +10,6 @@ warm_start:
   step_size: 0.35
   calibration_steps: 20
   samples: 4
+sa:
+  step_size: 0.002
+  damping: 200

@@ -59,7 +59,8 @@ class JointSa:
     """What stays fixed during SA, and its steps.
 
     Without `length_control` the chains follow p(l) = Z(l) / Z, as in a whole-sentence maximum
-    entropy model.
+    entropy model. `damping` slows the features that the text has fewer times than that: chains
+    seldom visit a memorised sentence, so every step raises all its rare features together.
     """
 
     def __init__(
@@ -70,6 +71,7 @@ class JointSa:
         precisions: Weights,
         longest: int,
         *,
+        damping: float = 0.0,
         length_control: bool = True,
         team: Team = ALONE,
     ) -> None:
@@ -79,7 +81,7 @@ class JointSa:
         self.data_mean, variance = moments(features, text)
         self.l2 = precisions / np.float32(text.size)
         least = _LEAST_SCALE * np.minimum(self.data_mean, 1)
-        self.scale = 1 / (np.maximum(variance, least) + self.l2)
+        self.scale = 1 / (np.maximum(variance, least) + self.l2 + np.float32(damping / text.size))
         self.data_lengths = np.bincount(text.lengths, minlength=longest + 1) / text.size
         raised = self.data_lengths.copy()
         raised[: raised.argmax()] = raised.max()
@@ -175,7 +177,7 @@ class JointSa:
         state.chains = jumped.chains
 
     def learn(self, state: SaState, step_size: float) -> None:
-        """weights += step (data mean - sample mean - l2 weights) / (data variance + l2)."""
+        """weights += step (data mean - sample mean - l2 weights) / (variance + l2 + damping)."""
         lengths = state.chains.lengths
         shares = np.full(len(lengths), 1 / len(lengths))
         if self.length_control:

@@ -49,6 +49,7 @@ class SaSettings(Section):
     steps: int = Field(default=20, ge=0)
     chains: int = Field(default=2000, ge=10, le=1_000_000)
     step_size: float = Field(default=0.001, gt=0)
+    damping: float = Field(default=0.0, ge=0)
     hold: int = Field(default=0, ge=0)
     half_life: float = Field(default=50.0, gt=0)
     refresh: float = Field(default=0.25, ge=0, le=1)

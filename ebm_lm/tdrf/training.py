@@ -94,7 +94,8 @@ class _Trainer:
     @cached_property
     def sa(self) -> JointSa:
         arguments = self.features, self.forward, self.train, self.precisions, self.longest
-        return JointSa(*arguments, length_control=self.length_control, team=self.team)
+        damping, control = self.settings.sa.damping, self.length_control
+        return JointSa(*arguments, damping=damping, length_control=control, team=self.team)
 
     @cached_property
     def forward(self) -> Lists:
