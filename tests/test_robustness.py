@@ -1,6 +1,7 @@
 """Odd corpora, dying processes, and the package inside other people's programs."""
 
 import multiprocessing
+import os
 import random
 import signal
 import subprocess
@@ -47,7 +48,7 @@ def test_odd_corpora_train_with_the_defaults(kind, corpus):
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_command_resumes_to_the_same_model(stop, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
     Path("train").write_text("\n".join(TRAIN))
     Path("valid").write_text("\n".join(VALID))
     Path("quick").write_text(yaml.safe_dump(QUICK["tdrf"]))

@@ -1,6 +1,7 @@
 """The whole model against integration over the prior, with a vocabulary of three words."""
 
 from collections import Counter
+from copy import deepcopy
 from itertools import product
 
 import numpy as np
@@ -27,7 +28,7 @@ def model(request):
 @torch.no_grad()
 def truth(model):
     """p(w) of each sentence of three words, as a mean over draws from the prior."""
-    network, lengths = model.network, torch.full((20_000,), 3)
+    network, lengths = deepcopy(model.network).cpu(), torch.full((20_000,), 3)
     noise = torch.randn(20_000, 3, 2, generator=torch.Generator().manual_seed(0))
     states = network.latent.prior(lengths, noise)
     gates, prior = network.gates(states, lengths), np.exp(model.lengths.log_prob(3))
@@ -73,7 +74,7 @@ def test_filling_in_gives_the_conditional_probabilities(model, truth):
 def test_the_kl_term_is_the_mean_log_ratio(model):
     batch = Batch(torch.tensor([[1, 2, 0]]).expand(20_000, 3), torch.full((20_000,), 2))
     noise = torch.randn(20_000, 3, 2, generator=torch.Generator().manual_seed(0))
-    drawn = model.network.latent.posterior(batch, noise)
+    drawn = deepcopy(model.network).cpu().latent.posterior(batch, noise)
     gap = drawn.log_ratio - drawn.kl
     assert gap.mean().abs() < 4 * gap.std() / np.sqrt(len(gap))
 

@@ -36,9 +36,9 @@ def test_embeddings_learn_what_the_templates_cannot_see(model):
     plain = fit(embeddings={"rank": 0})
     assert model.perplexity(VALID).perplexity < 0.8 * plain.perplexity(VALID).perplexity
     assert len(set(model.features.embeddings.owner)) < len(model.vocabulary)  # rare words share
-    lengths = np.arange(1, 12)
+    lengths = np.arange(4, 12)  # the text has none shorter, where standard errors reach 0.1
     errors = model.normaliser.at(lengths) - estimate_log_z(model, "exact").at(lengths)
-    assert np.abs(errors / lengths).max() < 0.1
+    assert np.abs(errors / lengths).max() < 0.07
 
 
 def test_a_run_resumed_on_other_threads_saves_the_same_model(model, tmp_path, monkeypatch):

@@ -28,8 +28,10 @@ def test_zeta_reaches_the_true_log_z(full_stop):
     np.testing.assert_allclose(sa.zeta(state), field.log_z(6), atol=0.08)
 
 
-@pytest.mark.parametrize(("templates", "rank", "gain"), [("ww+c-c+cw", 0, 20), ("b-b", 8, 5)])
-def test_sa_reaches_the_true_optimum(templates, rank, gain):
+@pytest.mark.parametrize(
+    ("templates", "rank", "damping", "gain"), [("ww+c-c+cw", 0, 0, 20), ("b-b", 8, 20, 5)]
+)
+def test_sa_reaches_the_true_optimum(templates, rank, damping, gain):
     field = Field(templates, words=3, scale=0, rows=ROWS, classes=(3, 1, 3), rank=rank)
     rng = np.random.default_rng(2)
     tables = [np.array([field.counts(x) for x in field.sentences(n)]) for n in range(LONGEST + 1)]
@@ -42,9 +44,8 @@ def test_sa_reaches_the_true_optimum(templates, rank, gain):
         return value + 2 * weights @ weights, gradient + 4 * weights
 
     best = minimize(loss, np.zeros(field.features.size), jac=True)
-    sa = JointSa(
-        field.features, field.proposal.lists, encode(ROWS), np.full_like(field.weights, 4), LONGEST
-    )
+    text, l2 = encode(ROWS), np.full_like(field.weights, 4)
+    sa = JointSa(field.features, field.proposal.lists, text, l2, LONGEST, damping=damping)
     state = sa.start(field.weights, 0 * field.weights, 500, rng)
     for step in range(1, 1500):
         sa.move(state, step**-0.6, 0.25 * (step % 20 == 0), rng)
@@ -53,6 +54,21 @@ def test_sa_reaches_the_true_optimum(templates, rank, gain):
     assert loss(state.weights.astype(float))[0] - best.fun < 0.1
     field.weights = state.weights
     np.testing.assert_allclose(sa.zeta(state), field.log_z(LONGEST), atol=0.08)
+
+
+def test_damping_slows_rare_features_and_spares_common_ones():
+    rows = [*ROWS, (3, 3)]
+    field = Field("ww", words=4, scale=0, rows=rows)
+
+    def first_step(damping):
+        l2 = np.ones_like(field.weights)
+        sa = JointSa(field.features, field.proposal.lists, encode(rows), l2, 6, damping=damping)
+        state = sa.start(field.weights, 0 * field.weights, 500, np.random.default_rng(0))
+        sa.learn(state, 0.01)
+        return state.weights[[field.numbers["ww", pair] for pair in [(3, 3), (0, 1)]]]
+
+    rare, common = first_step(10) / first_step(0)
+    assert 0 < rare < 0.25 and 0.75 < common < 1
 
 
 def test_refitting_the_lookahead_makes_the_filter_more_precise():

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
+import torch
 
 import ebm_lm
 from ebm_lm.errors import DivergedError
@@ -182,3 +183,10 @@ def test_a_large_text_loses_its_rarest_features_unless_a_cutoff_is_given(monkeyp
     for given, expected in ((None, [1, 1, 2, 5]), (1, [1, 1, 1, 5])):
         model = fit(templates="ww+w-w+w--w:5", cutoff=given, sa={"steps": 0, "zeta_steps": 0})
         assert [template.cutoff for template in model.features.templates] == expected
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_a_field_trained_on_cuda_is_as_good_and_the_same_on_the_cpu(tmp_path):
+    model, expected = fit(device="cuda", out=tmp_path), tiny_model("tdrf").perplexity(VALID)
+    assert model.perplexity(VALID).perplexity == pytest.approx(expected.perplexity, rel=0.02)
+    np.testing.assert_allclose(model.log_prob(VALID), ebm_lm.load(tmp_path).log_prob(VALID))
