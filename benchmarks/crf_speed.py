@@ -17,6 +17,7 @@ from torch.profiler import ProfilerActivity, profile
 from benchmarks import common
 from ebm_lm.crf.layer import LowRankCrf
 from ebm_lm.neural.compute import choose_device, own_modes, uses_bf16
+from ebm_lm.neural.replay import Replayed
 
 STATES = 16
 # (words, rank, sentences, length). The first is the paper's size.
@@ -69,7 +70,7 @@ def compare(size: tuple[int, int, int, int], device: torch.device) -> list[list[
             with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
                 total = function(layer, words, states, gates).sum()
             gradients = torch.autograd.grad(total, [states, gates, *layer.parameters()])
-            return gradients[1].cpu()  # which also waits for a GPU
+            return gradients[1]
 
         return work
 
@@ -78,11 +79,17 @@ def compare(size: tuple[int, int, int, int], device: torch.device) -> list[list[
     if uses_bf16("auto", device):
         forms["plain, bf16"] = step(plain_log_prob, True)
         forms["ebm_lm, bf16"] = step(LowRankCrf.forward, True)
-    gradients = [work() for work in forms.values()]
-    errors = [float((found - gradients[0]).norm() / gradients[0].norm()) for found in gradients]
-    rounds = [[common.best_of(2, work) for work in forms.values()] for _ in range(3)]
-    seconds = [min(times) for times in zip(*rounds, strict=True)]
+    for work in forms.values():
+        work()  # the first call compiles, and takes room for the libraries
     peaks = [peak_bytes(work, device) for work in forms.values()]
+    if device.type == "cuda":
+        forms |= {f"{name}, as a graph": Replayed(work) for name, work in forms.items()}
+        peaks *= 2
+    jobs = [lambda work=work: work().cpu() for work in forms.values()]  # which waits for a GPU
+    rounds = [[common.best_of(2, job) for job in jobs] for _ in range(3)]
+    seconds = [min(times) for times in zip(*rounds, strict=True)]
+    gradients = [job() for job in jobs]
+    errors = [float((found - gradients[0]).norm() / gradients[0].norm()) for found in gradients]
     return [
         [
             f"{vocabulary:,} words, rank {rank}, {rows} x {length}",

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
@@ -12,7 +12,7 @@ from torch.nn import functional
 from ebm_lm.model import MAX_SAMPLE_LENGTH, WordModel
 from ebm_lm.neural import weights
 from ebm_lm.neural.batches import Batch, group_by_length, within
-from ebm_lm.neural.compute import choose_device, draw_index, own_modes
+from ebm_lm.neural.compute import batch_factor, choose_device, draw_index, own_modes
 from ebm_lm.neural.loop import Loss, Task, TrainingSettings, optimise
 from ebm_lm.neural.softmax import BandedSoftmax
 from ebm_lm.runs import Run
@@ -77,16 +77,16 @@ class Rnn(WordModel):
         self.network = network.to(self.device)
 
     def score(self, sentences: Sentences) -> NDArray[np.float64]:
-        scores = np.zeros(sentences.size)
+        scores, tokens = np.zeros(sentences.size), _SCORING_TOKENS * batch_factor(self.device)
         with own_modes():
-            for group in group_by_length(sentences.lengths, _SCORING_TOKENS):
+            for group in group_by_length(sentences.lengths, tokens):
                 part = sentences.take(group)
                 terms = self.network(Batch.of(part, self.device)).cpu().double().numpy()
                 scores[group] = np.add.reduceat(terms, part.offsets[:-1] + np.arange(part.size))
         return scores
 
     def draw(self, count: int, length: int | None, rng: np.random.Generator) -> Sentences:
-        rows = _SAMPLING_ROWS if length is None else _SAMPLING_ROWS // _CANDIDATES
+        rows = _SAMPLING_ROWS * batch_factor(self.device) // (1 if length is None else _CANDIDATES)
         sizes = [min(rows, count - start) for start in range(0, count, rows)]
         with own_modes():
             if length is None:
@@ -152,13 +152,15 @@ def train(text: TrainingText, settings: RnnSettings, run: Run) -> Rnn:
     network.symbols.start_from(torch.from_numpy(counts + 0.5))
     model = Rnn(text.vocabulary, network, run.device)
 
-    def loss(batch: Batch, done: float, rng: np.random.Generator) -> Loss:
+    def extras(part: Sentences, done: float, rng: np.random.Generator) -> list[ArrayLike]:
         # One mask serves all positions of a sentence, so that drawing it costs next to nothing.
-        kept = rng.random((2, len(batch.words), settings.network.embedding)) >= settings.dropout
-        masks = torch.from_numpy(kept).to(model.device, torch.float32) / (1 - settings.dropout)
+        return [rng.random((2, part.size, settings.network.embedding)) >= settings.dropout]
+
+    def loss(batch: Batch, kept: Tensor) -> Loss:
+        masks = kept / (1 - settings.dropout)
         log_prob = network(batch, (masks[0], masks[1])).sum()
         return Loss(-log_prob, log_prob)
 
-    task = Task(network, loss, model.score)
+    task = Task(network, extras, loss, model.score)
     optimise(task, sentences, text.valid, settings.training, settings.seed, run)
     return model

@@ -9,6 +9,7 @@ from ebm_lm.crf.chain import MASKED, Chain
 from ebm_lm.crf.transfer import FLOOR, Tables
 from ebm_lm.errors import require
 from ebm_lm.neural.batches import within
+from ebm_lm.neural.replay import recording
 
 __all__ = ["MASKED", "LowRankCrf"]
 
@@ -120,9 +121,9 @@ class LowRankCrf(nn.Module):
             f"gates must be {diagonal} or {(*diagonal, rank)}, not {tuple(gates.shape)}: "
             "one for each pair of neighbours, and one at each end.",
         )
-        lengths = torch.full((rows,), time) if lengths is None else lengths
+        lengths = torch.full((rows,), time, device=states.device) if lengths is None else lengths
         require(
-            lengths.shape == (rows,) and bool(((lengths >= 0) & (lengths <= time)).all()),
+            lengths.shape == (rows,) and _all_in_range(lengths, 0, time),
             f"lengths must be {rows} numbers from 0 to {time}.",
         )
         lengths = lengths.to(states.device, torch.long)
@@ -145,8 +146,12 @@ class LowRankCrf(nn.Module):
     def _check_words(self, words: Tensor, potentials: Chain, lowest: int) -> None:
         shape = potentials.features.shape[:2]
         require(words.shape == shape, f"words must be {tuple(shape)}, not {tuple(words.shape)}.")
-        used = words[within(potentials.lengths, shape[1])]
+        used = words.where(within(potentials.lengths, shape[1]), 0)
         require(
-            bool(((used >= lowest) & (used < len(self.bias))).all()),
+            _all_in_range(used, lowest, len(self.bias) - 1),
             f"word ids must be from {lowest} to {len(self.bias) - 1}.",
         )
+
+
+def _all_in_range(values: Tensor, least: int, most: int) -> bool:
+    return recording(values) or torch.equal(values, values.clamp(least, most))

@@ -16,7 +16,7 @@ from ebm_lm.lengths import LengthPrior
 from ebm_lm.model import WordModel
 from ebm_lm.neural import weights
 from ebm_lm.neural.batches import Batch, group_by_length
-from ebm_lm.neural.compute import choose_device, own_modes
+from ebm_lm.neural.compute import batch_factor, choose_device, own_modes
 from ebm_lm.settings import resolve
 from ebm_lm.storage import Arrays
 from ebm_lm.text.sentences import Sentences
@@ -77,7 +77,7 @@ class CrfSsm(WordModel):
         with own_modes():
             for group in groups:
                 sizes = torch.from_numpy(lengths[group]).to(self.device)
-                noise = self.noise(len(group), int(lengths[group].max()), rng)
+                noise = self._noise(len(group), int(lengths[group].max()), rng)
                 states = self.network.latent.prior(sizes, noise)
                 gates = self.network.gates(states, sizes)
                 words = self.network.crf.sample(states, gates, sizes, rng=rng)
@@ -116,14 +116,14 @@ class CrfSsm(WordModel):
         lengths = known.new_full((rows,), time)
         guess = known.where(known != MASKED, self.vocabulary.unknown)
         for _ in range(2):  # the second guess fits the words around it
-            drawn = network.latent.posterior(Batch(guess, lengths), self.noise(rows, time, rng))
+            drawn = network.latent.posterior(Batch(guess, lengths), self._noise(rows, time, rng))
             given = drawn.states, network.gates(drawn.states, lengths)
             guess = network.crf.sample(*given, known=known, rng=rng)
         log_prob = network.crf.log_z(*given, known=known) - network.crf.log_z(*given)
         marginals = network.crf.marginals(*given, known=known).unflatten(0, (rows, -1))
         return (log_prob - drawn.log_ratio).cpu(), marginals.cpu()
 
-    def noise(self, rows: int, time: int, rng: np.random.Generator) -> Tensor:
+    def _noise(self, rows: int, time: int, rng: np.random.Generator) -> Tensor:
         shape = (rows, time, self.network.latent_shape.states)
         return torch.from_numpy(rng.standard_normal(shape, np.float32)).to(self.device)
 
@@ -143,7 +143,7 @@ class CrfSsm(WordModel):
             interaction.out.out_features if interaction else 0
         )
         rows = int(np.clip(_ROW_FLOATS // len(self.vocabulary), _FEWEST_ROWS, _MOST_ROWS))
-        return group_by_length(lengths, _TOKEN_FLOATS // width, rows)
+        return group_by_length(lengths, _TOKEN_FLOATS // width, rows * batch_factor(self.device))
 
     def pack(self) -> tuple[dict[str, Any], Arrays]:
         latent, pairs = self.network.latent_shape, self.network.pair_shape

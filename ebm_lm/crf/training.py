@@ -4,6 +4,8 @@ import logging
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
 
 from ebm_lm.crf import factors
 from ebm_lm.crf.model import CrfSsm
@@ -46,15 +48,21 @@ def train(text: TrainingText, settings: SsmSettings, run: Run) -> CrfSsm:
     lengths = LengthPrior.fit(text.train.lengths)
     model = CrfSsm(text.vocabulary, network, lengths, settings.bound.samples, run.device)
 
-    def loss(batch: Batch, done: float, rng: np.random.Generator) -> Loss:
-        rows, time = batch.words.shape
-        log_prob, drawn = network(batch, model.noise(rows, time, rng))
+    def extras(part: Sentences, done: float, rng: np.random.Generator) -> list[ArrayLike]:
+        shape = part.size, part.lengths.max(), settings.latent.states
         # At full weight from the start, the KL term would keep the states from learning anything.
-        weight = float(np.interp(done, [0, training.kl_warm_up], [_FIRST_KL_WEIGHT, 1]))
-        elbo = (log_prob - drawn.kl).sum() + lengths.log_prob(batch.lengths.cpu().numpy()).sum()
-        return Loss((weight * drawn.kl - log_prob).sum(), elbo)
+        weight = np.interp(done, [0, training.kl_warm_up], [_FIRST_KL_WEIGHT, 1])
+        return [
+            rng.standard_normal(shape, np.float32),
+            weight,
+            lengths.log_prob(part.lengths).sum(),
+        ]
 
-    task = Task(network, loss, model.with_samples(1).score, rates)
+    def loss(batch: Batch, noise: Tensor, weight: Tensor, length_term: Tensor) -> Loss:
+        log_prob, drawn = network(batch, noise)
+        return Loss((weight * drawn.kl - log_prob).sum(), (log_prob - drawn.kl).sum() + length_term)
+
+    task = Task(network, extras, loss, model.with_samples(1).score, rates, replayable=True)
     optimise(task, sentences, text.valid, training, settings.seed, run)
     return model
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -21,6 +22,7 @@ from ebm_lm.errors import DivergedError
 from ebm_lm.neural import weights
 from ebm_lm.neural.batches import Batch, group_by_length
 from ebm_lm.neural.compute import Precision, own_modes, uses_bf16
+from ebm_lm.neural.replay import Replayed
 from ebm_lm.runs import Run
 from ebm_lm.settings import Section
 from ebm_lm.storage import Arrays
@@ -52,12 +54,18 @@ class Loss(NamedTuple):
 
 
 class Task(NamedTuple):
-    """What to train. `loss` gets a batch, the share of training done, and the step's randomness."""
+    """What to train.
+
+    `extras` gets a step's sentences, the share of training done and the step's randomness. `loss`
+    gets the batch, and then those extras as float32 tensors.
+    """
 
     network: nn.Module
-    loss: Callable[[Batch, float, np.random.Generator], Loss]
+    extras: Callable[[Sentences, float, np.random.Generator], list[ArrayLike]]
+    loss: Callable[..., Loss]
     valid_log_prob: Callable[[Sentences], np.ndarray]
     own_rates: Mapping[str, float] = {}  # by parameter name; these get no weight decay
+    replayable: bool = False  # the operations of `loss` depend on shapes alone
 
 
 class _Step(nn.Module):
@@ -67,8 +75,8 @@ class _Step(nn.Module):
         super().__init__()
         self.network, self.loss = task.network, task.loss
 
-    def forward(self, batch: Batch, done: float, rng: np.random.Generator) -> Loss:
-        return self.loss(batch, done, rng)
+    def forward(self, batch: Batch, *extras: Tensor) -> Loss:
+        return self.loss(batch, *extras)
 
 
 @dataclass
@@ -93,7 +101,7 @@ def optimise(
     device = next(task.network.parameters()).device
     bf16 = uses_bf16(settings.precision, device)
     batches = islice(_groups(train, tokens, seed), progress.step, None)
-    team, forward = run.team, _shared_step(task, run.team)
+    team, add_gradients = run.team, _gradient_step(task, run.team, device, bf16)
 
     log_prob, seen, sizes = 0.0, 0, train.lengths + 1
     for step in run.progress(range(progress.step, steps), "training", progress.step):
@@ -101,14 +109,12 @@ def optimise(
         size, own = int(sizes[members].sum()), members[team.share]
         # A process that gets no sentence must still join the backward pass.
         sentences, counted = train.take(own if len(own) else members), len(own) > 0
-        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
-            rng = team.own(np.random.default_rng([seed, 1, step]))
-            loss = forward(Batch.of(sentences, device), step / steps, rng)
-        torch.clear_autocast_cache()  # torch does so itself only on leaving the outermost autocast
+        rng = team.own(np.random.default_rng([seed, 1, step]))
         # One divisor for all batches, so that a word weighs the same in a part-filled one.
-        with reporting_lost_peers():
-            (loss.objective * (counted * team.size) / tokens).backward()
-        objective, gained = team.total(counted * np.array([value.item() for value in loss]))
+        values = [counted * team.size / tokens, *task.extras(sentences, step / steps, rng)]
+        tensors = (torch.tensor(each, dtype=torch.float32, device=device) for each in values)
+        loss = add_gradients(*Batch.of(sentences, device), *tensors)
+        objective, gained = team.total(counted * np.array(loss.tolist()))
         norm = nn.utils.clip_grad_norm_(task.network.parameters(), _GRADIENT_NORM)
         _require_sane(bool(norm.isfinite()) and objective < _INSANE_LOSS * size, step)
         for group in optimiser.param_groups:
@@ -144,12 +150,25 @@ def optimise(
         )
 
 
-def _shared_step(task: Task, team: Team) -> nn.Module:
-    if team.size == 1:
-        return _Step(task)
-    return DistributedDataParallel(
-        _Step(task), process_group=team.group, find_unused_parameters=True
-    )
+def _gradient_step(
+    task: Task, team: Team, device: torch.device, bf16: bool
+) -> Callable[..., Tensor]:
+    """The step adds `scale` times a batch's gradients to the network's, and returns its loss."""
+    forward: nn.Module = _Step(task)
+    if team.size > 1:
+        forward = DistributedDataParallel(
+            forward, process_group=team.group, find_unused_parameters=True
+        )
+
+    def step(words: Tensor, lengths: Tensor, scale: Tensor, *extras: Tensor) -> Tensor:
+        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+            loss = forward(Batch(words, lengths), *extras)
+        torch.clear_autocast_cache()  # torch does so itself only on leaving the outermost autocast
+        with reporting_lost_peers():
+            (loss.objective * scale).backward()
+        return torch.stack(loss).detach()
+
+    return Replayed(step) if task.replayable and device.type == "cuda" and team.size == 1 else step
 
 
 def _tokens(sentences: Sentences) -> int:

@@ -16,6 +16,7 @@ from ebm_lm.runs import Run
 from tests.tiny import QUICK, TRAIN, VALID, tiny_model
 
 kinds = pytest.mark.parametrize("kind", ["rnn", "crf-ssm"])
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 
 def fit(kind, **options):
@@ -135,7 +136,7 @@ def test_metadata_that_does_not_fit_the_weights_is_refused(kind, change, tmp_pat
 
 
 @kinds
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@needs_cuda
 def test_a_model_trained_on_cuda_is_the_same_on_the_cpu(kind, tmp_path):
     model = fit(kind, device="cuda", out=tmp_path)
     assert model.device.type == "cuda"
@@ -143,6 +144,18 @@ def test_a_model_trained_on_cuda_is_the_same_on_the_cpu(kind, tmp_path):
     np.testing.assert_allclose(model.log_prob(VALID), on_cpu.log_prob(VALID), rtol=1e-5)
     assert len(model.sample(5)) == 5
     assert [len(sample.split()) for sample in model.sample(2, length=4)] == [4, 4]
+
+
+@needs_cuda
+@pytest.mark.parametrize("precision", ["bf16", "float32"])
+def test_cuda_graphs_train_the_same_model_as_plain_steps(precision, monkeypatch):
+    replay, replays = torch.cuda.CUDAGraph.replay, []
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    options = {"device": "cuda", "training": {"epochs": 4, "precision": precision}}
+    replayed = fit("crf-ssm", **options).log_prob(VALID)
+    assert len(replays) > 10
+    monkeypatch.setattr("ebm_lm.neural.loop.Replayed", lambda step: step)
+    np.testing.assert_array_equal(fit("crf-ssm", **options).log_prob(VALID), replayed)
 
 
 def test_products_are_in_full_precision_until_the_last_thread_is_done(request):
