@@ -50,7 +50,7 @@ def write_kaldi(nbest: NbestList, folder: Path) -> None:
         "ref.txt": (nbest.ids, nbest.references),
     }
     for name, columns in tables.items():
-        (folder / name).write_text("".join(map("{} {}\n".format, *columns)))
+        (folder / name).write_text("".join(map("{} {}\n".format, *columns, strict=True)))
 
 
 def measure(options: argparse.Namespace, depth: int, folder: Path) -> list[str]:

@@ -55,7 +55,7 @@ def time_model(options, kind, corpus, name, settings, scratch):
     )
     ids = [f"utterance-{number // 10}" for number in range(100)]
     nbest = NbestList.from_rows(ids, lines[:100], [0.0] * 100)
-    scratch.write_text("".join(map("{} 0 {}\n".format, ids, lines)))
+    scratch.write_text("".join(map("{} 0 {}\n".format, ids, lines[:100], strict=True)))
     calls = [
         lambda: ebm_lm.load(folder).log_prob(lines[:1]),
         lambda: model.log_prob(lines[:1]),

@@ -1,7 +1,7 @@
 """What all commands share: common options, messages and exit codes.
 
 A command is a module whose docstring is its help, with `add_arguments(parser)` and `run(options)`.
-It imports its work inside `run`, so that `--help` is quick.
+It imports its work lazily, so that `--help` is quick.
 """
 
 import argparse
@@ -13,13 +13,14 @@ import logging
 import os
 import sys
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ebm_lm.errors import InputError
 from ebm_lm.kinds import DEVICES
-
-if TYPE_CHECKING:
-    from ebm_lm.text.reader import TextFile
+lazy from ebm_lm.text.reader import TextFile
+lazy from ebm_lm.threads import set_threads
 
 
 def add_model_option(parser: argparse.ArgumentParser) -> None:
@@ -39,9 +40,7 @@ def add_text_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ids", action="store_true", help="lines begin with an utterance id")
 
 
-def text_file(path: str, options: argparse.Namespace) -> "TextFile":
-    from ebm_lm.text.reader import TextFile
-
+def text_file(path: str, options: argparse.Namespace) -> TextFile:
     return TextFile(path, options.encoding, options.ids)
 
 
@@ -76,10 +75,6 @@ def run_command(verb: str, argv: list[str] | None = None) -> int:
     # numba's imports make much that is never garbage. Searching it would slow a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-
-    from tqdm.contrib.logging import logging_redirect_tqdm
-
-    from ebm_lm.threads import set_threads
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")

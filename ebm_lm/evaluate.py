@@ -9,6 +9,8 @@ from dataclasses import asdict
 
 from ebm_lm import cli
 from ebm_lm.errors import require
+lazy from ebm_lm.sample_quality import Judge
+lazy from ebm_lm.tables import format_table
 
 _LABELS = {
     "sentences": "Sentences",
@@ -37,9 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ebm_lm.sample_quality import Judge
-    from ebm_lm.tables import format_table
-
     texts = {}
     for role in ("samples", "reference", "train"):
         if path := getattr(options, role):

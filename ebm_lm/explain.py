@@ -9,8 +9,12 @@ import argparse
 import sys
 from typing import Any
 
+lazy import yaml
+
 from ebm_lm import cli
 from ebm_lm.tables import format_table
+lazy from ebm_lm.loading import load
+lazy from ebm_lm.tdrf.explanation import describe, explain_sentence
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,8 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _model_text(model: dict[str, Any]) -> str:
-    import yaml
-
     rows = [
         [
             row["template"],
@@ -58,9 +60,6 @@ def _sentence_text(result: dict[str, Any]) -> str:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ebm_lm.loading import load
-    from ebm_lm.tdrf.explanation import describe, explain_sentence
-
     model = load(options.lm)
     if options.sentence is None:
         result = describe(model, options.top)

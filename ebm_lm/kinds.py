@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+lazy import torch
+
 from ebm_lm.errors import require
 
 
@@ -50,6 +52,4 @@ def kind_named(name: object) -> Kind:
 def check_device(device: str) -> None:
     require(device in DEVICES, f"unknown device {device!r}. Choose from {', '.join(DEVICES)}.")
     if device == "cuda":
-        import torch
-
         require(torch.cuda.is_available(), "torch finds no CUDA device. Use --device cpu.")

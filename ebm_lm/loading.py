@@ -13,6 +13,8 @@ from ebm_lm.kinds import check_device, kind_named
 from ebm_lm.model import EnergyModel
 from ebm_lm.runs import is_unfinished, newest_finished
 from ebm_lm.text.vocabulary import Vocabulary
+lazy from ebm_lm.baselines.arpa import read_arpa
+lazy from ebm_lm.baselines.huggingface import HuggingFace
 
 log = logging.getLogger(__name__)
 
@@ -21,14 +23,10 @@ def load(source: str | os.PathLike[str] | None = None, *, device: str = "auto") 
     """Open a model folder, an ARPA file or `hf:NAME`; by default, the newest finished run."""
     check_device(device)
     if isinstance(source, str) and source.startswith("hf:"):
-        from ebm_lm.baselines.huggingface import HuggingFace
-
         return HuggingFace(source.removeprefix("hf:"), device)
     path = newest_finished() if source is None else Path(source)
     require(path.exists(), f"{path}: no such model. Give a model folder, an ARPA file or hf:NAME.")
     if not path.is_dir():
-        from ebm_lm.baselines.arpa import read_arpa
-
         return read_arpa(path)
     require(not is_unfinished(path), f"{path}: training has not finished. Run train --resume.")
     require(storage.has_record(path, "model"), f"{path}: not a model folder: it has no model.json.")

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,7 @@ from ebm_lm import storage
 from ebm_lm.errors import InputError, require
 from ebm_lm.text.reader import Text, batches_of, lines_of
 from ebm_lm.text.sentences import Sentences
-
-if TYPE_CHECKING:
-    from ebm_lm.text.vocabulary import Vocabulary
+lazy from ebm_lm.text.vocabulary import Vocabulary
 
 MAX_SAMPLE_LENGTH = 10_000
 
@@ -59,7 +57,7 @@ class EnergyModel(ABC):
     kind: str  # the name that `fit` takes
     exactness: Exactness  # what `log_prob` is
     method: str = "exact"  # how it is normalised, for the signature
-    vocabulary: "Vocabulary | None" = None  # None if the model has no closed set of words
+    vocabulary: Vocabulary | None = None  # None if the model has no closed set of words
 
     @abstractmethod
     def _log_prob(self, sentences: list[str]) -> NDArray[np.float64]: ...
@@ -130,7 +128,7 @@ class EnergyModel(ABC):
 class WordModel(EnergyModel):
     """A model over a closed vocabulary. Subclasses see word ids and arrays, never text or files."""
 
-    vocabulary: "Vocabulary"
+    vocabulary: Vocabulary
 
     @abstractmethod
     def score(self, sentences: Sentences) -> NDArray[np.float64]:
@@ -147,7 +145,7 @@ class WordModel(EnergyModel):
     @classmethod
     @abstractmethod
     def unpack(
-        cls, vocabulary: "Vocabulary", metadata: dict[str, Any], arrays: storage.Arrays, device: str
+        cls, vocabulary: Vocabulary, metadata: dict[str, Any], arrays: storage.Arrays, device: str
     ) -> Self:
         """Rebuild a model from a stranger's data: raise `InputError` on any that is unsafe.
 

@@ -9,9 +9,16 @@ Example: ebm-lm normalize --lm runs/tdrf-001 --method ais
 import argparse
 import sys
 from dataclasses import replace
+lazy from pathlib import Path
 
 from ebm_lm import cli
 from ebm_lm.errors import require
+lazy from ebm_lm import runs
+lazy from ebm_lm.loading import load
+lazy from ebm_lm.tables import format_table
+lazy from ebm_lm.tdrf.checking import as_tdrf, estimate_log_z
+lazy from ebm_lm.tdrf.smc import AGREEMENT
+lazy from ebm_lm.text.reader import TextFile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,15 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from pathlib import Path
-
-    from ebm_lm import runs
-    from ebm_lm.loading import load
-    from ebm_lm.tables import format_table
-    from ebm_lm.tdrf.checking import as_tdrf, estimate_log_z
-    from ebm_lm.tdrf.smc import AGREEMENT
-    from ebm_lm.text.reader import TextFile
-
     require(
         not (options.write and options.method == "reverse"),
         "the reverse check errs high on purpose. Use --write with smc, ais or exact.",

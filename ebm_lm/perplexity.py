@@ -9,6 +9,9 @@ from dataclasses import asdict
 
 from ebm_lm import cli
 from ebm_lm.errors import require
+lazy from ebm_lm.loading import load
+lazy from ebm_lm.text.corpora import named_corpus
+lazy from ebm_lm.text.reader import batches_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,10 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ebm_lm.loading import load
-    from ebm_lm.text.corpora import named_corpus
-    from ebm_lm.text.reader import batches_of
-
     require(
         options.text or options.corpus or not sys.stdin.isatty(),
         "name a text file, or a corpus with --corpus, or pipe text in.",

@@ -12,6 +12,9 @@ from pathlib import Path
 from ebm_lm import cli
 from ebm_lm.errors import require
 from ebm_lm.nbest import FORMATS
+lazy from ebm_lm import runs, storage
+lazy from ebm_lm.loading import load
+lazy from ebm_lm.nbest import Weights, html_report, read_nbest, rescore_nbest
 
 log = logging.getLogger("ebm_lm.rescore")
 
@@ -76,10 +79,6 @@ def _check(options: argparse.Namespace) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ebm_lm import runs, storage
-    from ebm_lm.loading import load
-    from ebm_lm.nbest import Weights, read_nbest, rescore_nbest
-
     _check(options)
     form = {name: getattr(options, name) for name in ("format", "encoding", "beam_size")}
     nbest = read_nbest(options.nbest, options.ref, **form)
@@ -104,8 +103,6 @@ def run(options: argparse.Namespace) -> None:
     if options.lm_costs:
         storage.write_text(options.lm_costs, result.lm_costs())
     if options.html:
-        from ebm_lm.nbest import html_report
-
         storage.write_text(options.html, html_report(result))
     if options.ref:
         shown = str(result)

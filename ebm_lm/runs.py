@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+lazy from matplotlib.figure import Figure
+
 from ebm_lm import storage
 from ebm_lm.errors import InputError, require
 from ebm_lm.progress import progress
@@ -116,8 +118,6 @@ class Run:
                 points.append((row["step"], row[name]))
         if not (self.folder and stages):
             return
-        from matplotlib.figure import Figure
-
         figure = Figure(figsize=(4.5 * len(stages), 3.5), layout="constrained")
         for column, (stage, curves) in enumerate(stages.items(), 1):
             axes = figure.add_subplot(1, len(stages), column)

@@ -7,6 +7,7 @@ import argparse
 import sys
 
 from ebm_lm import cli
+lazy from ebm_lm.loading import load
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ebm_lm.loading import load
-
     model = load(options.lm, device=options.device)
     samples = model.sample(options.n, seed=options.seed, length=options.length)
     if options.json:

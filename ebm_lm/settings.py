@@ -4,7 +4,7 @@ import difflib
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -33,9 +33,6 @@ class Settings(Section):
 
     seed: int = Field(default=0, ge=0, lt=2**63)
     vocabulary: VocabularySettings = VocabularySettings()
-
-
-AnySection = TypeVar("AnySection", bound=Section)
 
 
 def parse_yaml(text: str, source: object) -> Any:
@@ -78,7 +75,9 @@ def _flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def resolve(section: type[AnySection], *layers: Mapping[str, Any]) -> AnySection:
+def resolve[AnySection: Section](
+    section: type[AnySection], *layers: Mapping[str, Any]
+) -> AnySection:
     """Lay nested or dotted keys over the defaults, later layers winning, and check the result."""
     defaults = _flatten(section().model_dump())
     values = dict(defaults)

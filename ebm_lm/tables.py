@@ -10,7 +10,7 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str
     rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
 
     def line(cells: Sequence[str]) -> str:
-        padded = [cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:])]
+        padded = [cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:], strict=True)]
         return f"| {' | '.join(padded)} |"
 
     return "\n".join(map(line, [header, rule, *body]))

@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import torch
+lazy from torch import distributed
 
 from ebm_lm.errors import InputError
 from ebm_lm.threads import local_processes
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,6 @@ class Team:
     def total(self, array: NDArray[Any]) -> NDArray[Any]:
         """Add up all processes' arrays, in place."""
         if self.size > 1:
-            import torch
-
             with reporting_lost_peers():
                 torch.distributed.all_reduce(torch.from_numpy(array), group=self.group)
         return array
@@ -57,23 +55,19 @@ class Team:
         rows[self.share] = part
         return self.total(rows)
 
-    def gather(self, items: list[Value]) -> list[Value]:
+    def gather[Value](self, items: list[Value]) -> list[Value]:
         """Join all processes' lists."""
         if self.size == 1:
             return items
-        from torch import distributed
-
         lists: list[Any] = [None] * self.size
         with reporting_lost_peers():
             distributed.all_gather_object(lists, items, group=self.group)
         return [item for each in lists for item in each]
 
-    def from_leader(self, work: Callable[[], Value]) -> Value:
+    def from_leader[Value](self, work: Callable[[], Value]) -> Value:
         """Let the leader alone call `work`. All get its result, or its `InputError`."""
         if self.size == 1:
             return work()
-        from torch import distributed
-
         outcome: list[Any] = [None]
         if self.leads:
             try:
@@ -109,9 +103,6 @@ def current_team() -> Team:
     """The processes that `torchrun` started, or this one alone."""
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["WORLD_SIZE"] == "1":
         return ALONE
-    import torch
-    from torch import distributed
-
     if not distributed.is_initialized():
         distributed.init_process_group("gloo")
         atexit.register(distributed.destroy_process_group)

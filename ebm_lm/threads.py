@@ -9,12 +9,9 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from ebm_lm.errors import require
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _PIECES_PER_THREAD = 4
 _limit: int | None = None
@@ -45,7 +42,9 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads)
 
 
-def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def map_threads[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
     """`map` across threads. `function` must not itself call into this module."""
     items = list(items)
     if thread_count() == 1 or len(items) <= 1:

@@ -15,6 +15,9 @@ from typing import Any
 from ebm_lm import cli
 from ebm_lm.errors import require
 from ebm_lm.kinds import KINDS
+lazy from ebm_lm import fitting, runs
+lazy from ebm_lm.settings import parse_yaml, read_config
+lazy from ebm_lm.team import current_team
 
 _TEXT_OPTIONS = ("train", "valid", "corpus", "encoding", "ids")
 
@@ -40,8 +43,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _overrides(options: argparse.Namespace) -> dict[str, Any]:
-    from ebm_lm.settings import parse_yaml
-
     overrides = {} if options.seed is None else {"seed": options.seed}
     for item in options.set:
         key, equals, value = item.partition("=")
@@ -51,10 +52,6 @@ def _overrides(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ebm_lm import fitting, runs
-    from ebm_lm.settings import read_config
-    from ebm_lm.team import current_team
-
     team, folder = current_team(), Path(options.out) if options.out else None
     if not team.leads:
         logging.getLogger("ebm_lm").setLevel(logging.ERROR)

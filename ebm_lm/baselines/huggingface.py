@@ -144,7 +144,7 @@ class HuggingFace(EnergyModel):
         with own_modes():
             try:
                 packed = self._score_trees(trees, rows)
-            except (TypeError, ValueError, RuntimeError, IndexError):
+            except TypeError, ValueError, RuntimeError, IndexError:
                 return False
             return np.allclose(packed, list(map(self._score_alone, rows)), rtol=1e-5, atol=0)
 
@@ -192,7 +192,7 @@ def _download(name: str) -> tuple[Any, Any]:
     try:
         from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
     except ImportError:
-        raise InputError("hf: models are an extra. Run: pip install 'transformers>=4.45'") from None
+        raise InputError("hf: models are an extra. Run: pip install transformers") from None
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         network = AutoModelForCausalLM.from_pretrained(

@@ -31,7 +31,7 @@ class Chain(NamedTuple):
     gates: Tensor  # log S: (row, time + 1, rank) if diagonal, else (row, time + 1, rank, rank)
     lengths: Tensor  # (row,)
 
-    def backwards(self) -> "Chain":
+    def backwards(self) -> Chain:
         """The same distribution, over each row's words in reverse order."""
         gates = mirrored(self.gates, self.lengths + 1)
         return self._replace(

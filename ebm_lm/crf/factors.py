@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import softmax
+lazy from sklearn.cluster import kmeans_plusplus
+lazy from sklearn.decomposition import non_negative_factorization
 
 from ebm_lm.text.sentences import Sentences
 
@@ -45,8 +47,6 @@ def bigram_counts(sentences: Sentences, words: int) -> sparse.csr_array:
 
 def from_bigrams(counts: sparse.csr_array, rank: int, seed: int) -> Factors:
     """Maximise the likelihood, which is non-negative factorisation under the KL divergence."""
-    from sklearn.decomposition import non_negative_factorization
-
     earlier, later, _ = non_negative_factorization(
         counts,
         n_components=rank,
@@ -65,8 +65,6 @@ def from_vectors(counts: sparse.csr_array, vectors: Matrix, rank: int, seed: int
 
     Y is a word's membership, and X is what follows the word's clusters in the text.
     """
-    from sklearn.cluster import kmeans_plusplus
-
     frequency = np.asarray(counts.sum(1), np.float64)
     found = np.count_nonzero(vectors, axis=1) > 0
     centred = (vectors - vectors[found].mean(0)) * found[:, None]

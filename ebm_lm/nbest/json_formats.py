@@ -38,7 +38,7 @@ def parse_json(source: Source, text: str, first_line: int = 1) -> Any:
         raise InputError(f"{source.path}:{line}: not valid JSON: {error.msg}.") from None
     except InputError:
         raise
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise InputError(f"{source.path}: its JSON is too deep, or a number too long.") from None
 
 

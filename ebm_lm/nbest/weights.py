@@ -34,7 +34,7 @@ class Weights(Section):
     old_lm: Weight = 0.0
     graph: Weight = 0.0
     posterior_scale: Annotated[Weight, Field(gt=0)] | None = None  # for minimum Bayes risk
-    alone: tuple["Weights", ...] = ()  # of a combination: the weights of each LM by itself
+    alone: tuple[Weights, ...] = ()  # of a combination: the weights of each LM by itself
     tuned_on: str | None = None  # a hash of the references
 
     @field_validator("lm", "unknown_penalty", mode="before")
@@ -67,7 +67,7 @@ class Weights(Section):
         penalties = np.repeat(self.unknown_penalty, sharers) / sharers
         return np.array([*self.lm, *penalties, self.word_bonus, self.old_lm, self.graph])
 
-    def for_one(self, model: int) -> "Weights":
+    def for_one(self, model: int) -> Weights:
         """The weights of one LM by itself: as saved, or else with the weight of them all."""
         if self.alone:
             return self.alone[model]

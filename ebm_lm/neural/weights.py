@@ -1,7 +1,7 @@
 """Make, store and restore a network's weights, without torch's global random state."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,17 +10,15 @@ from torch import nn
 
 from ebm_lm.storage import Arrays, stored_array
 
-Network = TypeVar("Network", bound=nn.Module)
-
 _PREFIX = "weights."
 
 
-def _shapes_only(build: Callable[[], Network]) -> Network:
+def _shapes_only[Network: nn.Module](build: Callable[[], Network]) -> Network:
     with torch.device("meta"):
         return build()
 
 
-def fresh(build: Callable[[], Network], rng: np.random.Generator) -> Network:
+def fresh[Network: nn.Module](build: Callable[[], Network], rng: np.random.Generator) -> Network:
     """Build a float32 network whose matrices are uniform in +-1/sqrt(columns), and the rest 0."""
     network = _shapes_only(build)
     state = {}
@@ -43,7 +41,9 @@ def state_from(network: nn.Module, arrays: Mapping[str, NDArray[Any]]) -> dict[s
     }
 
 
-def restored(build: Callable[[], Network], arrays: Mapping[str, NDArray[Any]]) -> Network:
+def restored[Network: nn.Module](
+    build: Callable[[], Network], arrays: Mapping[str, NDArray[Any]]
+) -> Network:
     """Build a network around stored weights. Sizes that the arrays do not have allocate nothing."""
     network = _shapes_only(build)
     network.load_state_dict(state_from(network, arrays), assign=True)

@@ -6,7 +6,7 @@ row stops at the open position, only features that end there count: the next-wor
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,6 @@ from ebm_lm.tdrf.templates import CLASS
 from ebm_lm.threads import run_ranges
 
 Floats = NDArray[np.floating[Any]]
-Result = TypeVar("Result")
 
 FETCHED = 256  # entries of each list that are fetched ahead
 
@@ -73,7 +72,7 @@ def _new_work(dtype: type, limit: float, failed: NDArray[np.bool_], lists: Lists
 NewWork = Callable[[Lists], Work]
 
 
-def with_enough_range(attempt: Callable[[NewWork], Result]) -> Result:
+def with_enough_range[Result](attempt: Callable[[NewWork], Result]) -> Result:
     """Run `attempt(new_work)` in float32 and, if a product left that range, again in float64.
 
     So `attempt` must not change its inputs.

@@ -50,7 +50,7 @@ def describe(model: EnergyModel, top: int = 3) -> dict[str, Any]:
         weights = tdrf.weights[features.bounds[number] : features.bounds[number + 1]]
         strongest = []
         for i in _largest(weights, top):
-            names = map(name, template.levels, features.instances[number][:, i])
+            names = map(name, template.levels, features.instances[number][:, i], strict=True)
             slots = template.pattern.split("|")[0]
             text = " ".join(BLANK if slot == "-" else next(names) for slot in slots)
             strongest.append({"feature": text, "weight": float(weights[i])})

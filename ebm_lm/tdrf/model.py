@@ -22,6 +22,7 @@ from ebm_lm.tdrf.suspects import SUSPECTS
 from ebm_lm.tdrf.templates import Template, checked
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.text.vocabulary import Vocabulary
+lazy from ebm_lm.tdrf.torch_features import TorchFeatures
 
 _SPARE_PARTICLES = 8
 _PARTICLE_STEPS = 100_000  # a small request still gets a filter of this many
@@ -31,8 +32,6 @@ def on_device(features: Features, device: str) -> Features:
     """`auto` stays with the kernels, which are done with most jobs before torch has loaded."""
     if device != "cuda":
         return features
-    from ebm_lm.tdrf.torch_features import TorchFeatures
-
     return TorchFeatures(features, device)
 
 

@@ -1,21 +1,17 @@
 """What keeps weights small: their Gaussian prior, and a hard limit."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ebm_lm.errors import DivergedError
 from ebm_lm.tdrf.features import Features
 from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.templates import WORD
-
-if TYPE_CHECKING:  # scoring need not wait for pydantic
-    from ebm_lm.tdrf.settings import PenaltySettings
+lazy from ebm_lm.tdrf.settings import PenaltySettings
 
 _LIMIT = 40.0  # the exp of the difference of two such weights still fits a float32
 
 
-def precisions(features: Features, settings: "PenaltySettings") -> Weights:
+def precisions(features: Features, settings: PenaltySettings) -> Weights:
     """Training maximises the text's log-likelihood less sum(precisions * weights^2) / 2."""
     by_template = [
         settings.weight

@@ -32,6 +32,7 @@ from ebm_lm.tdrf.templates import parse_templates
 from ebm_lm.tdrf.warm_start import Adagrad, WarmStart, unigram_weights
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.text.training_text import TrainingText
+lazy from ebm_lm.tdrf.bilinear import train_embeddings
 
 _LEAST_LONGEST = 24  # log Z(l) must be on its straight line before it is extended
 _LARGE_TEXT = 3_000_000  # words, past which features seen once are left out by default
@@ -86,8 +87,6 @@ class _Trainer:
         require(features.reach, "embeddings reach as far as the templates: add one such as ww.")
         if self.arrays:
             return stored_embeddings(self.arrays, features.start + 1, features.reach)
-        from ebm_lm.tdrf.bilinear import train_embeddings
-
         arguments = features, self.train, self.settings.embeddings, self._rng(_EMBED)
         return self.team.from_leader(lambda: train_embeddings(*arguments))
 

@@ -24,7 +24,7 @@ class Sentences(NamedTuple):
         return cls.from_lengths(rows[np.arange(rows.shape[1]) < lengths[:, None]], lengths)
 
     @classmethod
-    def join(cls, parts: Sequence["Sentences"]) -> Self:
+    def join(cls, parts: Sequence[Sentences]) -> Self:
         return cls.from_lengths(
             np.concatenate([part.tokens for part in parts]),
             np.concatenate([part.lengths for part in parts]),

@@ -26,7 +26,7 @@ def folder(tmp_path, monkeypatch):
         for score, text in zip(dev.scores[span], dev.texts[span], strict=True)
     ]
     Path("dev").write_text("".join(rows))
-    Path("dev-ref").write_text("".join(map("{} {}\n".format, dev.ids, dev.references)))
+    Path("dev-ref").write_text("".join(map("{} {}\n".format, dev.ids, dev.references, strict=True)))
 
 
 @pytest.fixture

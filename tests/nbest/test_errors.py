@@ -60,7 +60,9 @@ def test_sclite_counts_the_same_errors_in_our_trn(tmp_path):
     nbest = noisy_list(60, seed=1)
     result = rescore_nbest(nbest, tiny_model("ngram"))
     (tmp_path / "hyp").write_text(result.transcripts(trn=True))
-    (tmp_path / "ref").write_text("".join(map("{} ({})\n".format, nbest.references, nbest.ids)))
+    (tmp_path / "ref").write_text(
+        "".join(map("{} ({})\n".format, nbest.references, nbest.ids, strict=True))
+    )
     command = [
         "sctk",
         "sclite",
