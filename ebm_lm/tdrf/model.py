@@ -44,7 +44,7 @@ class Tdrf(WordModel):
     prior: LengthPrior
     normaliser: Normaliser
     zeta: NDArray[np.float64]  # SA's own estimate of log Z(l). Scores do not use it.
-    suspects: Sentences  # training phrases for the reverse check
+    suspects: Sentences  # the guides of the reverse check
     settings: dict[str, Any]  # as it was trained
 
     kind = "tdrf"

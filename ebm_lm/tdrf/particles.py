@@ -134,19 +134,21 @@ def draw_sentences(
 
     Sentences from one filter may share a beginning: the fewer the spare particles, the oftener.
     """
-    parts = np.split(lengths, range(_SAMPLES_AT_ONCE, len(lengths), _SAMPLES_AT_ONCE))
-    return Sentences.join([_draw(proposal, part, rng, spare, least) for part in parts])
+    drawn = []
+    for part in np.split(lengths, range(_SAMPLES_AT_ONCE, len(lengths), _SAMPLES_AT_ONCE)):
+        unfinished = np.cumsum(np.bincount(part)[::-1])[::-1]
+        steps = generations(proposal, np.maximum(spare * unfinished, least), rng)
+        drawn.append(traced(steps, part, rng))
+    return Sentences.join(drawn)
 
 
-def _draw(
-    proposal: Proposal, lengths: NDArray[np.int64], rng: np.random.Generator, spare: int, least: int
+def traced(
+    steps: Iterator[Generation], lengths: NDArray[np.int64], rng: np.random.Generator
 ) -> Sentences:
-    unfinished = np.cumsum(np.bincount(lengths)[::-1])[::-1]
+    """Draw a sentence of each given length from one filter, which runs to the longest of them."""
     particle = np.zeros(len(lengths), np.int32)
     history = []
-    for length, step in enumerate(
-        generations(proposal, np.maximum(spare * unfinished, least), rng)
-    ):
+    for length, step in enumerate(steps):
         history.append((step.parents, step.words))
         if len(ending := np.flatnonzero(lengths == length)):
             particle[ending] = rng.permutation(resample(step.ends, len(ending), rng))

@@ -8,18 +8,21 @@ from ebm_lm.tdrf.features import Features, pieces
 from ebm_lm.tdrf.index import Weights
 from ebm_lm.tdrf.left_to_right import log_normalisers
 from ebm_lm.tdrf.normaliser import Normaliser
+from ebm_lm.tdrf.particles import generations, traced
 from ebm_lm.tdrf.proposal import Proposal
 from ebm_lm.tdrf.templates import MULTIPLIERS
 from ebm_lm.text.sentences import Sentences
 
 ANYWHERE, OPENING = range(2)  # the kinds of phrase
-_PHRASES, _SENTENCES = {ANYWHERE: 32, OPENING: 16}, 8
-SUSPECTS = sum(_PHRASES.values()) + _SENTENCES
+_PHRASES, _SENTENCES, _FILTERS = {ANYWHERE: 32, OPENING: 16}, 8, 8
+SUSPECTS = sum(_PHRASES.values()) + _SENTENCES + _FILTERS
 _WEIGHED = 1500  # sentences, among which the most overpaid are sought
 _LOOP_WORDS = 24
 _LONGEST_PERIOD = 8
 _LONG = 5  # words; Gibbs chains and particles find shorter phrases by themselves
 _ONE_PLACE = 3.0  # nats that a rate loses, if its phrase suits one of some 20 positions
+_SEED_WORDS, _RUN_WORDS = 6, 32
+_MOST_SEEDS, _LEAST_PARTICLES = 16_000, 32
 
 
 def loops_of(text: Sentences, words: int) -> Sentences:
@@ -109,6 +112,27 @@ def most_overpaid(
     marked = features.mark(best)
     gains = overpaid(features, proposal.lookahead, marked, log_normalisers(proposal.lists, marked))
     return highest(best, gains, _SENTENCES)
+
+
+def runaways(
+    proposal: Proposal, text: Sentences, count: int, rng: np.random.Generator
+) -> Sentences:
+    """Where particles end up if each starts on one word repeated: `count` runs from each filter.
+
+    A few words that call one another up, such as the cities of a market report, can gain without
+    end and in any order. Free particles seldom enter such a run, and no one phrase of it is likely.
+    """
+    words = rng.permutation(np.argsort(-np.bincount(text.tokens), kind="stable")[:_MOST_SEEDS])
+    length = _SEED_WORDS + _RUN_WORDS
+    # A run that matters soon has many particles, so later steps need fewer.
+    share = np.interp(np.arange(length + 1), [_SEED_WORDS + 2, 2 * _SEED_WORDS + 2], [1, 0.25])
+    runs = []
+    for part in np.array_split(words, _FILTERS):
+        seeds = Sentences.from_lengths(part.repeat(_SEED_WORDS), np.full(len(part), _SEED_WORDS))
+        counts = np.maximum(share * seeds.size, max(count, _LEAST_PARTICLES)).astype(np.int64)
+        drawn = traced(generations(proposal, counts, rng, seeds), np.full(count, length), rng)
+        runs += list(drawn.tokens.reshape(count, length)[:, _SEED_WORDS:])
+    return Sentences.from_lengths(np.concatenate(runs), np.full(len(runs), _RUN_WORDS))
 
 
 @kernel

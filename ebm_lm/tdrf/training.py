@@ -27,7 +27,7 @@ from ebm_lm.tdrf.penalty import precisions
 from ebm_lm.tdrf.proposal import Proposal, make_proposal
 from ebm_lm.tdrf.settings import TdrfSettings, WsmeSettings
 from ebm_lm.tdrf.smc import AGREEMENT, settled_smc, smc
-from ebm_lm.tdrf.suspects import find_suspects, most_overpaid
+from ebm_lm.tdrf.suspects import find_suspects, most_overpaid, runaways
 from ebm_lm.tdrf.templates import parse_templates
 from ebm_lm.tdrf.warm_start import Adagrad, WarmStart, unigram_weights
 from ebm_lm.text.sentences import Sentences
@@ -236,14 +236,24 @@ class _Trainer:
             )
             yield f"SA step {step}, shrunk to {share:.0%} of its distance from unigrams", shrunk
 
+    def _suspects(self, state: SaState, proposal: Proposal, rough: Normaliser) -> Sentences:
+        parts = [
+            find_suspects(self.features, state.weights, self.train, rough),
+            runaways(proposal, self.train, 1, self._rng(_FINAL, 3)),
+        ]
+        if self.settings.warm_start.epochs != 0:
+            parts.append(most_overpaid(self.features, state.weights, proposal, self.train))
+        return Sentences.join(parts)
+
     def _from_both_sides(
-        self, state: SaState, proposal: Proposal, normaliser: Normaliser, particles: int
+        self,
+        state: SaState,
+        proposal: Proposal,
+        suspects: Sentences,
+        normaliser: Normaliser,
+        particles: int,
     ) -> tuple[Tdrf, float, float]:
         """The model with this normaliser, its perplexity, and that of the reverse check."""
-        suspects = find_suspects(self.features, state.weights, self.train, normaliser)
-        if self.settings.warm_start.epochs != 0:
-            sentences = most_overpaid(self.features, state.weights, proposal, self.train)
-            suspects = Sentences.join([suspects, sentences])
         model, rng = self._model(state, normaliser, suspects), self._rng(_FINAL, 1)
         reverse = self._smc(proposal, particles=particles, rng=rng, suspects=suspects)
         return model, self._perplexity(model, normaliser), self._perplexity(model, reverse)
@@ -254,7 +264,9 @@ class _Trainer:
         for name, state in self._candidates():
             proposal, particles = self._proposal(state), self.settings.smc.particles
             rough = self._smc(proposal, particles=particles, rng=self._rng(_FINAL, 2))
-            model, low, high = self._from_both_sides(state, proposal, rough, particles)
+            suspects = self._suspects(state, proposal, rough)
+            check = partial(self._from_both_sides, state, proposal, suspects)
+            model, low, high = check(rough, particles)
             if high < _HOPELESS * low:  # else SMC would double its particles in vain
                 normaliser, particles = settled_smc(
                     proposal,
@@ -264,7 +276,7 @@ class _Trainer:
                     self._rng(_FINAL),
                     self.team,
                 )
-                model, low, high = self._from_both_sides(state, proposal, normaliser, particles)
+                model, low, high = check(normaliser, particles)
                 if abs(high / low - 1) <= AGREEMENT:
                     break
             notes.append(f"Passed over {name}: SMC gives {low:.2f}, the reverse check {high:.2f}.")

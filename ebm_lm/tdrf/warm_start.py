@@ -17,7 +17,7 @@ from ebm_lm.tdrf.penalty import check_weights
 from ebm_lm.tdrf.proposal import make_proposal
 from ebm_lm.tdrf.regression import STEPS, Regression
 from ebm_lm.tdrf.settings import WarmStartSettings
-from ebm_lm.tdrf.suspects import ANYWHERE, highest, likeliest_phrases, loops_of, overpaid
+from ebm_lm.tdrf.suspects import ANYWHERE, highest, likeliest_phrases, loops_of, overpaid, runaways
 from ebm_lm.team import ALONE, Team
 from ebm_lm.text.sentences import Sentences
 from ebm_lm.threads import run_ranges
@@ -32,6 +32,7 @@ _MOST_MENDED = 400  # of each kind, in a round
 _MOST_STRAY_ROUNDS = 6
 _STRAYS_SOUGHT = 1000  # sentences drawn in a round
 _PARTICLES = 4, 64  # for each of those, and at least
+_RUNAWAYS = 25  # from each filter, in a round
 _LEAST_SAMPLES = 2000
 _SAMPLES_AT_ONCE = 20_000
 
@@ -136,7 +137,9 @@ class WarmStart:
         """Those of the field's own sentences that it overpays far more than any of `samples`."""
         proposal = make_proposal(self.features, self.lists, weights + lookahead, lookahead)
         lengths = rng.choice(self.text.lengths, min(self.text.size, _STRAYS_SOUGHT))
-        drawn = self.features.mark(draw_sentences(proposal, lengths, rng, *_PARTICLES))
+        free = draw_sentences(proposal, lengths, rng, *_PARTICLES)
+        runs = runaways(proposal, self.text, _RUNAWAYS, rng)
+        drawn = self.features.mark(Sentences.join([free, runs]))
         usual = overpaid(self.features, lookahead, *samples)
         gains = overpaid(self.features, lookahead, drawn, log_normalisers(self.lists, drawn))
         return drawn.take(gains > 2 * usual.max() - np.median(usual))

@@ -9,7 +9,7 @@ from ebm_lm.tdrf.normaliser import T_95, Normaliser
 from ebm_lm.tdrf.particles import draw_sentences, filter_log_z
 from ebm_lm.tdrf.proposal import make_proposal
 from ebm_lm.tdrf.smc import smc
-from ebm_lm.tdrf.suspects import find_suspects, most_overpaid
+from ebm_lm.tdrf.suspects import find_suspects, most_overpaid, runaways
 from tests.tdrf.oracle import EVERY_KIND, Field, decode, encode, fits
 
 PRIOR = LengthPrior.fit(np.arange(1, 13))
@@ -133,6 +133,20 @@ def test_the_reverse_check_finds_a_loop_that_no_training_sentence_has():
     assert forward.log_z[20] < truth[20] - 5
     suspects = find_suspects(field.features, field.weights, encode(field.rows), forward)
     assert smc(field.proposal, PRIOR, 20, 16_000, rng, suspects).log_z[20] > forward.log_z[20] + 5
+
+
+def test_the_reverse_check_finds_words_that_call_one_another_up_in_any_order():
+    cities = range(2, 12)
+    rows = [[0, 1, 1, 0], *([0, a, b, 1] for a in cities for b in cities if a != b)]
+    field, rng = Field("ww", words=12, scale=0, rows=rows), np.random.default_rng(0)
+    for (pattern, words), number in field.numbers.items():
+        if set(words) <= set(cities):
+            field.weights[number] = {"w": -14, "ww": 13.6}[pattern]
+    proposal = make_proposal(field.features, field.proposal.lists, field.weights, 0 * field.weights)
+    truth = exact_log_z(field.features, field.weights, 24).log_z[24]
+    assert smc(proposal, PRIOR, 24, 4000, rng).log_z[24] < truth - 5
+    suspects = runaways(proposal, encode(rows), 1, rng)
+    assert smc(proposal, PRIOR, 24, 4000, rng, suspects).log_z[24] > truth
 
 
 def test_smoothing_removes_noise_and_keeps_real_bumps():

@@ -63,8 +63,9 @@ def test_the_regression_makes_the_field_follow_the_left_to_right_model():
     assert residual < 0.3
 
 
-@pytest.mark.parametrize("rounds", [0, 6])
-def test_the_regression_mends_what_only_the_fields_own_samples_hold(rounds, monkeypatch):
+@pytest.mark.parametrize(("rounds", "rarity"), [(0, 8), (6, 8), (0, 16), (6, 16)])
+def test_the_regression_mends_what_only_the_fields_own_samples_hold(rounds, rarity, monkeypatch):
+    """At a rarity of 16 nats, no free particle enters the run either."""
     for name, value in {
         "MOST_STRAY_ROUNDS": rounds,
         "MENDING_ROUNDS": 0,
@@ -72,8 +73,8 @@ def test_the_regression_mends_what_only_the_fields_own_samples_hold(rounds, monk
     }.items():
         monkeypatch.setattr(f"ebm_lm.tdrf.warm_start._{name}", value)
     field = Field("ww", words=2, scale=0, rows=[[0] * 12] * 999 + [[1, 1]])
-    field.weights[field.numbers["w", (1,)]] = -8  # so rare that no sample has it,
-    field.weights[field.numbers["ww", (1, 1)]] = 10  # but it then calls itself up
+    field.weights[field.numbers["w", (1,)]] = -rarity  # so rare that no sample has it,
+    field.weights[field.numbers["ww", (1, 1)]] = rarity + 2  # but it then calls itself up
     settings, text = WarmStartSettings(samples=0.01), encode(field.rows)
     warm = WarmStart(field.features, field.lists, text, field.weights, settings)
     field.weights += warm.fold(field.weights, np.random.default_rng(0))[0]
