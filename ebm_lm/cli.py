@@ -56,6 +56,11 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # torch loads it, and it reports frozen objects as leaks
+        gc.freeze()
+
+
 def run_command(verb: str, argv: list[str] | None = None) -> int:
     """Run the command `ebm_lm.VERB` and return its exit status."""
     command = import_module(f"ebm_lm.{verb}")
@@ -74,7 +79,7 @@ def run_command(verb: str, argv: list[str] | None = None) -> int:
 
     # numba's imports make much that is never garbage. Searching it would slow a short command.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")

@@ -177,6 +177,13 @@ def test_scoring_with_a_tdrf_does_not_import_torch(tmp_path):
     assert "torch" not in modules
 
 
+def test_training_with_torch_ends_without_reports_of_leaks(command):
+    Path("rnn.yaml").write_text(yaml.safe_dump(QUICK["rnn"]))
+    line = "-m ebm_lm train --model rnn --config rnn.yaml --train train.txt --valid valid.txt"
+    done = subprocess.run([sys.executable, *line.split()], capture_output=True, check=True)
+    assert b"leaked" not in done.stderr
+
+
 def test_a_string_is_not_taken_for_a_list_of_sentences():
     with pytest.raises(ebm_lm.InputError, match="list of sentences"):
         tiny_model("ngram").log_prob("the cat")
